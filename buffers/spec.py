@@ -1,0 +1,115 @@
+"""What goes into a buffer, and what comes out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Dict, Tuple
+
+from harness import params, spaces
+from harness.errors import HarnessError, Unsupported
+
+_RESERVED = {"obs", "action", "reward", "next_obs", "terminated", "truncated"}
+
+
+class Field(NamedTuple):
+    """An extra column. With ``successor``, it is added and sampled as both ``name`` and ``next_name``."""
+
+    shape: tuple[int, ...] = ()
+    dtype: Any = "float32"
+    successor: bool = False
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The transitions of one task. With ``frame_stack=k``, each observation array has a first axis of k."""
+
+    observation_space: Space
+    action_space: Space
+    num_envs: int = 1
+    gamma: float = 0.99
+    n_step: int = 1
+    fields: Mapping[str, Field] = field(default_factory=dict)
+    frame_stack: int = 1
+    compute_reward: Callable[..., Any] | None = None  # (achieved_goal, desired_goal, info), on goal envs
+    compute_terminated: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("num_envs", "n_step", "frame_stack"):
+            object.__setattr__(self, name, params.convert(getattr(self, name), params.Count, name))
+        object.__setattr__(self, "gamma", params.convert(self.gamma, params.Fraction, "gamma"))
+        if isinstance(self.action_space, Dict | Tuple):
+            raise Unsupported(
+                f"The action space is {type(self.action_space).__name__}. Box, Discrete, MultiDiscrete and "
+                "MultiBinary work: convert it with a wrapper (env.wrappers)."
+            )
+        spaces.leaves(self.action_space, "action")
+        for path, leaf in spaces.leaves(self.observation_space):
+            if self.frame_stack > 1 and leaf.shape[:1] != (self.frame_stack,):
+                raise HarnessError(
+                    f"With frame_stack={self.frame_stack}, the {spaces.label('observation', path)} space must "
+                    f"be the stacked one, with a first axis of {self.frame_stack}. Its shape is {leaf.shape}."
+                )
+        object.__setattr__(self, "fields", {name: self._checked(name) for name in self.fields})
+
+    def _checked(self, name: str) -> Field:
+        given = self.fields[name]
+        if not isinstance(given, Field) or np.dtype(given.dtype).kind not in "biuf":
+            raise HarnessError(f"fields['{name}'] must be a Field of numbers, such as Field((3,), 'float32').")
+        base = self.fields.get(name.removeprefix("next_")) if name.startswith("next_") else None
+        if name in _RESERVED or getattr(base, "successor", False):
+            raise HarnessError(f"The name '{name}' is taken by another column. Rename this field.")
+        shape = tuple(int(size) for size in np.ravel(given.shape))
+        return Field(shape, np.dtype(given.dtype).name, bool(given.successor))
+
+    def _replace(self, **changes: Any) -> Spec:
+        return dataclasses.replace(self, **changes)
+
+    def _to_json(self) -> dict[str, Any]:
+        """Everything but the goal functions."""
+        return {
+            "observation_space": spaces.to_json(self.observation_space),
+            "action_space": spaces.to_json(self.action_space),
+            "fields": {name: params.plain(column._asdict()) for name, column in self.fields.items()},
+            **{name: getattr(self, name) for name in ("num_envs", "gamma", "n_step", "frame_stack")},
+        }
+
+    @classmethod
+    def _from_json(cls, data: Mapping[str, Any]) -> Spec:
+        parsed: dict[str, Any] = {key: spaces.from_json(data[key]) for key in data if key.endswith("_space")}
+        parsed["fields"] = {name: Field(**column) for name, column in data["fields"].items()}
+        return cls(**{**data, **parsed})
+
+
+@dataclass(slots=True)
+class Batch:
+    """Transitions shaped ``[n, ...]``, or sequences shaped ``[n, T, ...]`` with a ``mask``.
+
+    The arrays are the caller's own. Padding in a sequence is zero, and its id is -1.
+    """
+
+    obs: Any
+    action: Any
+    reward: Any  # float32: the discounted sum over the k <= n_step steps taken
+    next_obs: Any  # k steps on
+    discount: Any  # float32: gamma ** k, or 0 after termination
+    weight: Any  # float32: importance weights, shaped like `reward`
+    ids: Any  # int64
+    extras: dict[str, Any] = field(default_factory=dict)
+    mask: Any = None  # bool [n, T]: true on real steps
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+
+class Selection(NamedTuple):
+    """The ids that a strategy chose, with their weights (default 1) and any extra arrays for the batch."""
+
+    ids: np.ndarray
+    weight: np.ndarray | None = None
+    extras: dict[str, np.ndarray] | None = None

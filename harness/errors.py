@@ -1,0 +1,41 @@
+"""Errors that are the user's to fix. The command line prints them without a traceback."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class HarnessError(ValueError):
+    """Bad input. The message names the cause and the fix."""
+
+
+class Unsupported(HarnessError):
+    """An agent or buffer cannot work with these spaces or settings."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence with the nearest valid choice, and all of them when they are few."""
+    known = sorted(choices)
+    lower = {choice.lower(): choice for choice in known}
+    nearest = difflib.get_close_matches(name.lower(), lower, n=1, cutoff=0.5)
+    parts = [f"Did you mean '{lower[nearest[0]]}'?"] if nearest else []
+    if 0 < len(known) <= 30:
+        parts.append(f"Choices: {', '.join(known)}.")
+    return " ".join(parts)
+
+
+def missing_extra(purpose: str, extra: str) -> HarnessError:
+    return HarnessError(
+        f"{purpose} needs the '{extra}' extra. In the project's folder, run: pip install '.[{extra}]'"
+    )
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(purpose, extra) from error

@@ -1,0 +1,94 @@
+"""Importing what ``plugins=`` names, and any other object that a config names."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from harness import registry
+from harness.errors import HarnessError, suggest
+
+_loaded: dict[Path, str] = {}  # file -> module name
+
+
+def is_file(plugin: str) -> bool:
+    return plugin.endswith(".py") or "/" in plugin or "\\" in plugin
+
+
+def load(plugins: Iterable[str]) -> list[str]:
+    """Import each file or module once, and return them with the files' paths made absolute.
+
+    One that raises is noted in ``registry.broken``, which breaks only the runs that need it.
+    """
+    resolved = []
+    for given in plugins:
+        plugin = str(Path(given).expanduser().resolve()) if is_file(given) else given
+        resolved.append(plugin)
+        if is_file(plugin) and not Path(plugin).is_file():
+            nearby = (file.name for file in Path(plugin).parent.glob("*.py"))
+            raise HarnessError(f"plugins={given}: there is no such file. {suggest(Path(given).name, nearby)}")
+        try:
+            if is_file(plugin):
+                _import_file(Path(plugin))
+            else:
+                importlib.import_module(plugin)
+            registry.broken.pop(plugin, None)
+        except registry.DuplicateName:
+            raise
+        except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == plugin:
+                raise HarnessError(f"plugins={given}: no such module. A file's name ends in .py.") from error
+            registry.broken[plugin] = registry.import_failure(error)
+    return resolved
+
+
+def _import_file(path: Path) -> None:
+    if path in _loaded:
+        return
+    content = path.read_bytes()
+    for module in map(sys.modules.get, (path.stem, "__main__")):
+        other = getattr(module, "__file__", None)
+        if other and Path(other).is_file() and Path(other).read_bytes() == content:
+            return  # the user's script imported it, or this is a run folder's copy of it
+    # Its own name lets configs say `stem:Class`; a file called `random.py` must not replace the real one.
+    name = path.stem
+    if not name.isidentifier() or name in sys.modules or _names_another_module(name, path):
+        name = f"harness_plugin_{hashlib.sha256(path.name.encode() + content).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        if spec is None or spec.loader is None:
+            raise ImportError(f"{path} is not a Python file")
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # for the helpers beside it
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    _loaded[path] = name
+
+
+def _names_another_module(name: str, path: Path) -> bool:
+    spec = importlib.util.find_spec(name)
+    return spec is not None and (spec.origin is None or Path(spec.origin).resolve() != path)
+
+
+def locate(target: str, key: str) -> Any:
+    """The object that ``module:name`` (or ``module.name``) stands for. ``key`` is for messages."""
+    module_name, _, name = target.rpartition(":" if ":" in target else ".")
+    if not module_name:
+        raise HarnessError(f"{key} must look like module:name, not '{target}'.")
+    module_name = next((real for file, real in _loaded.items() if file.stem == module_name), module_name)
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise HarnessError(f"{key}={target}: {error}. Install it, or add plugins=FILE.py.") from error
+    if not hasattr(module, name):
+        raise HarnessError(f"{key}={target}: {module_name} has no '{name}'. {suggest(name, dir(module))}")
+    return getattr(module, name)
