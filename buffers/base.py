@@ -1,0 +1,290 @@
+"""The base class of every strategy. It owns the store; a subclass says which transitions to replay."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from harness import archive, params
+from harness.buffers import kernels, saved
+from harness.buffers.memory import Allocator, pretty
+from harness.buffers.spec import Batch, Selection, Spec
+from harness.buffers.staging import Stage, as_numbers
+from harness.buffers.store import DeadId, Store, as_ids
+from harness.errors import HarnessError
+from harness.params import Count
+
+_STAGE_BYTES = 1 << 21  # what `extend` packs at a time
+
+
+class RingBuffer:
+    """A first-in-first-out buffer. Subclasses write `select`, and any of the hooks that follow it."""
+
+    provides: frozenset[str] = frozenset()
+    _index_bytes = 0  # what a strategy keeps for each transition, for the memory estimate
+    _restores_any_capacity = False
+
+    def __init__(
+        self,
+        spec: Spec,
+        rng: np.random.Generator,
+        *,
+        capacity: Count = 100_000,
+        storage: Literal["ram", "memmap"] = "ram",
+        directory: str | None = None,
+    ) -> None:
+        self.spec, self.rng = spec, rng
+        capacity = params.convert(capacity, Count, "buffer.capacity")
+        self.store = Store(spec, capacity, Allocator(storage, directory), self._index_bytes)
+        self.capacity = self.store.capacity
+        self._stage = Stage(self.store.layout, spec.num_envs)
+        self._stale_ids = 0
+        # A hook that is not overridden costs nothing.
+        self._on_add, self._on_evict, self._on_feedback, self._on_priority = (
+            getattr(type(self), hook) is not getattr(RingBuffer, hook)
+            for hook in ("added", "evicted", "feedback", "_prioritize")
+        )
+
+    def select(self, n: int, progress: float) -> Selection:
+        """Choose ``n`` live ids. The buffer is not empty; draw only from ``self.rng``."""
+        raise HarnessError(f"{type(self).__name__} must define select(self, n, progress).")
+
+    def added(self, ids: np.ndarray) -> None:
+        """These rows are now stored. `load` reports every row it reads here too."""
+
+    def evicted(self, ids: np.ndarray) -> None:
+        """These rows are about to go, and can still be read."""
+
+    def feedback(self, ids: np.ndarray, errors: np.ndarray) -> None:
+        """Absolute TD errors have come back. Each id is live and appears once."""
+
+    def state(self) -> dict[str, Any]:
+        """Arrays and numbers to save: whatever `added` could not rebuild from the rows."""
+        return {}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        """Take back what `state` returned, after `added` has seen the loaded rows."""
+
+    def metrics(self) -> dict[str, Any]:
+        """Floats, and 1-D arrays for histograms. Must be cheap, and must not use ``self.rng``."""
+        return {"stale_ids": float(self._stale_ids)} if self._on_feedback else {}
+
+    def _prioritize(self, ids: np.ndarray, priority: np.ndarray) -> None:
+        """Rows just added came with these priorities."""
+
+    def uniform_ids(self, n: int) -> np.ndarray:
+        """``n`` live ids, each as likely as any other."""
+        store = self.store
+        return kernels.spread(self.rng.random(n), store.start, store.end - store.start)
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        extras: Mapping[str, Any] | None = None,
+        priority: Any = None,
+    ) -> None:
+        """Store one step of every env, or raise and store nothing. The first axis is ``num_envs``."""
+        stage = self._stage
+        stage.fill((obs, action, reward, next_obs, terminated, truncated, extras))
+        self._append(stage, stage.n, None if priority is None else as_priorities(priority, (stage.n,)))
+
+    def extend(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        extras: Mapping[str, Any] | None = None,
+        priority: Any = None,
+    ) -> None:
+        """Store many steps of the only env, or raise and store nothing. The first axis is time."""
+        if self.spec.num_envs != 1:
+            raise HarnessError(
+                f"extend() needs num_envs=1, not {self.spec.num_envs}. Call add() for each step."
+            )
+        columns = self._stage.columns((obs, action, reward, next_obs, terminated, truncated, extras))
+        total = len(columns[0])
+        priority = None if priority is None else as_priorities(priority, (total,))
+        room = min(total, self.capacity, _STAGE_BYTES // self._stage.bytes.nbytes)
+        stage = Stage(self.store.layout, room) if room > 1 else self._stage
+        for first in range(0, total, stage.n):
+            stage.check(stage.fill_from(columns, first), first)
+        for first in range(0, total, stage.n):
+            n = stage.fill_from(columns, first) if total > stage.n else total
+            self._append(stage, n, None if priority is None else priority[first : first + n])
+
+    def _append(self, stage: Stage, n: int, priority: np.ndarray | None) -> None:
+        store = self.store
+        if self._on_evict and store.end + n - store.start > self.capacity:
+            stage.check(n)
+            self.evicted(np.arange(store.start, store.end + n - self.capacity))
+        store.write(stage, n)
+        if self._on_add:
+            self.added(np.arange(store.end - n, store.end))
+        if priority is not None and self._on_priority:
+            self._prioritize(np.arange(store.end - n, store.end), priority)
+
+    def sample(self, n: int, progress: float = 0.0) -> Batch:
+        """Exactly ``n`` transitions, chosen by the strategy. ``progress`` runs from 0 to 1 over training."""
+        n = self._request(n, progress)
+        chosen = self.select(n, progress)
+        if not isinstance(chosen, Selection):
+            raise self._fault(f"a {type(chosen).__name__}. Return Selection(ids)")
+        try:
+            ids = as_ids(chosen.ids)
+        except HarnessError as error:
+            raise self._fault(f"bad ids: {error}") from None
+        if ids.shape != (n,):
+            raise self._fault(f"ids of shape {ids.shape} when asked for {n}")
+        try:
+            batch = self.store.gather(ids)
+        except DeadId as error:
+            raise self._fault(f"a dead id. {error}") from None
+        if chosen.weight is not None:
+            if np.shape(chosen.weight) != (n,):
+                raise self._fault(f"weights of shape {np.shape(chosen.weight)} for {n} ids")
+            batch.weight[:] = chosen.weight
+            if not kernels.are_weights(batch.weight):
+                raise self._fault("a weight that is NaN, infinite or negative")
+        for name, value in (chosen.extras or {}).items():
+            batch.extras[name] = value = np.array(value)
+            if value.shape[:1] != (n,):
+                raise self._fault(f"extras['{name}'] of shape {value.shape} for {n} ids")
+        return batch
+
+    def _request(self, n: int, progress: float = 0.0) -> int:
+        if type(n) is not int or n < 1:
+            n = params.convert(n, Count, "The number to sample")
+        if not 0.0 <= progress <= 1.0:
+            raise HarnessError(f"progress must be from 0 to 1, not {progress}.")
+        if self.store.end == self.store.start:
+            raise HarnessError("The buffer is empty. Add a transition before sampling.")
+        return n
+
+    def _fault(self, what: str) -> HarnessError:
+        cls = type(self)
+        return HarnessError(
+            f"The buffer {cls.__qualname__} ({cls.__module__}): select() returned {what.rstrip('.')}."
+        )
+
+    def update_priorities(self, ids: Any, errors: Any) -> None:
+        """Hand back TD errors. Padding (id -1) and evicted ids are ignored; of a repeated id, the larger wins."""
+        if not self._on_feedback:
+            return
+        ids, errors = as_ids(ids), np.array(errors, np.float64, order="C")
+        if ids.shape != errors.shape:
+            raise HarnessError(
+                f"There must be one error for each id, but the shapes are {errors.shape} and {ids.shape}."
+            )
+        if ids.ndim != 1:
+            ids, errors = ids.reshape(-1), errors.reshape(-1)
+        live = np.empty(len(ids), np.int64)
+        count, other = kernels.tidy_feedback(ids, errors, self.store.start, self.store.end, live)
+        if count < 0:
+            raise HarnessError(
+                f"The TD error of id {ids[other]} is {errors[other]}. No priority was changed."
+            )
+        self._stale_ids += other
+        if count:
+            self.feedback(live[:count], errors[:count])
+
+    def ids(self) -> np.ndarray:
+        """The ids of the stored transitions, oldest first."""
+        return np.arange(self.store.start, self.store.end)
+
+    def get(self, ids: Any) -> Batch:
+        """The n-step transitions with these ids, with weights of 1."""
+        return self.store.gather(np.atleast_1d(as_ids(ids)))
+
+    def set(self, ids: Any, **columns: Any) -> None:
+        """Overwrite the one-step ``reward``, the ``action`` or a field without a successor."""
+        ids = self.store.live(ids)
+        for column, values in self.store.edits(ids, columns):
+            column[ids % len(column)] = values
+
+    def cut(self, env: int | None = None) -> None:
+        """End the open episode of one env, or of all, as a time limit would."""
+        envs = self.spec.num_envs
+        if env is not None and not (isinstance(env, numbers.Integral) and 0 <= env < envs):
+            raise HarnessError(f"There is no env {env}: they are numbered 0 to {envs - 1}.")
+        for each in range(envs) if env is None else [int(env)]:
+            self.store.cut(each)
+
+    def clear(self) -> None:
+        """Evict everything. Ids go on growing, so late feedback cannot reach a new row."""
+        if self._on_evict:
+            for ids in self.store.chunks():
+                self.evicted(ids)
+        self.store.reset(self.store.end, self.store.end)
+
+    def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write the transitions, the strategy's state and the generator to one file."""
+        if not overwrite and Path(path).exists():
+            raise HarnessError(f"{path} exists. Choose another name, or pass overwrite=True.")
+        meta = {
+            "strategy": type(self).__qualname__,
+            "rng": self.rng.bit_generator.state,
+            "stale_ids": self._stale_ids,
+        }
+        saved.write(Path(path), self.store, meta, self.state())
+
+    def load(self, path: str | PathLike[str]) -> None:
+        """Replace the contents with a file's, or with its newest transitions if they do not all fit."""
+        with archive.Reader(Path(path), "buffer") as file:
+            self._read(file)
+
+    def _read(self, file: archive.Reader) -> None:
+        saved.check(file, self.store)
+        self.clear()
+        saved.read(file, self.store)
+        if self._on_add:
+            for ids in self.store.chunks():
+                self.added(ids)
+        self._stale_ids = 0
+        if file.meta.get("strategy") == type(self).__qualname__:
+            with file.parsing():
+                if file.meta["capacity"] == self.capacity or self._restores_any_capacity:
+                    self.restore(saved.read_state(file))
+                self.rng.bit_generator.state = file.meta["rng"]
+                self._stale_ids = int(file.meta["stale_ids"])
+
+    def __len__(self) -> int:
+        return self.store.end - self.store.start
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes allocated for the transitions and for the arrays of the strategy."""
+        return sum(getattr(part, "nbytes", 0) for part in vars(self).values())
+
+    def __repr__(self) -> str:
+        own = [name for name in params.parameters(type(self)) if name not in params.parameters(RingBuffer)]
+        shown = {name: getattr(self, name) for name in own if hasattr(self, name)}
+        shown |= {
+            name: getattr(self.spec, name)
+            for name in ("num_envs", "n_step", "frame_stack")
+            if getattr(self.spec, name) > 1
+        }
+        settings = "".join(f", {name}={value!r}" for name, value in shown.items())
+        return f"{type(self).__name__}({len(self):,} of {self.capacity:,} transitions, {pretty(self.nbytes)}{settings})"
+
+
+def as_priorities(values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """One checked float64 priority for each of ``shape`` rows. A single number serves all."""
+    array = as_numbers(values, "priority")
+    if array.shape not in ((), shape):
+        raise HarnessError(f"priority has shape {array.shape}, but {shape} is needed.")
+    if not (np.isfinite(array) & (array >= 0)).all():
+        raise HarnessError("A priority must be finite and at least 0.")
+    return np.full(shape, array, np.float64)

@@ -1,0 +1,253 @@
+"""The ring of transitions under every built-in buffer.
+
+Ids only grow (``id = t * num_envs + env``), and one is live while ``start <= id < end``. An observation is
+stored once: a row's ``next_obs`` is the ``obs`` of row ``id + num_envs``. The newest row's waits in
+``waiting``, and an episode's last goes to ``side``, a first-in-first-out ring of frames that grows on demand.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from harness import spaces
+from harness.buffers import kernels
+from harness.buffers.kernels import END, NEXT_OBS, OBS, PLAIN, SIDE_END, SIDE_START, START
+from harness.buffers.layout import (
+    ENDED,
+    FLAGS,
+    HEADER,
+    POSITION,
+    REMAINING,
+    REWARD,
+    TERMINATED,
+    TRUNCATED,
+    Layout,
+    view,
+)
+from harness.buffers.memory import Allocator
+from harness.buffers.spec import Batch, Spec
+from harness.buffers.staging import Stage, as_numbers, assign
+from harness.errors import HarnessError, suggest
+
+_INT64, _FLOAT32 = np.dtype("int64"), np.dtype("float32")
+
+
+class DeadId(HarnessError):
+    """An id that was evicted, or never given out."""
+
+
+def as_ids(ids: Any) -> np.ndarray:
+    if type(ids) is np.ndarray and ids.dtype is _INT64 and ids.flags.carray:
+        return ids
+    array = as_numbers(ids, "ids")
+    if array.size and array.dtype.kind not in "iu":
+        raise HarnessError(f"ids must be integers, not {array.dtype}.")
+    return np.array(array, np.int64, order="C")
+
+
+def segments(ring: np.ndarray, first: int, end: int) -> list[np.ndarray]:
+    """The two runs of a ring that hold entries ``first`` to ``end``, oldest first."""
+    head = ring[first % len(ring) :][: end - first]
+    return [head, ring[: end - first - len(head)]]
+
+
+class Store:
+    def __init__(self, spec: Spec, capacity: int, allocator: Allocator, index_bytes: int = 0) -> None:
+        if capacity < spec.num_envs:
+            raise HarnessError(
+                f"buffer.capacity={capacity} cannot hold one step of {spec.num_envs} envs. Raise it."
+            )
+        self.spec, self.num_envs = spec, spec.num_envs
+        self.capacity = capacity - capacity % spec.num_envs
+        self.start = self.end = 0
+        self.layout = layout = Layout(spec)
+        self.ghosts = (layout.stack - 1) * spec.num_envs  # evicted rows whose frames the oldest stacks need
+
+        slots = self.capacity + self.ghosts
+        allocator.announce(self.capacity, slots * layout.width, self.capacity * index_bytes)
+        self._allocator = allocator
+        self.rows = allocator.zeros(slots, layout.width)
+        self.side = allocator.zeros(4 * layout.stack * spec.num_envs, kernels.OWNER + layout.frame)
+        self.waiting = np.zeros((spec.num_envs, layout.stack * layout.frame), np.uint8)
+        sizes = [self.capacity, spec.num_envs, layout.stack, layout.image, layout.frame, layout.tail]
+        self.meta = np.array([0, 0, 0, 0, *sizes, *[0] * layout.stack], np.int64)
+        self._plans: dict[tuple[int, ...], tuple[np.ndarray, int, list[Any]]] = {}
+        self._nested = bool(not layout.obs or layout.obs[0].path)
+
+    def __len__(self) -> int:
+        return self.end - self.start
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes + self.side.nbytes + self.waiting.nbytes
+
+    def chunks(self, size: int = 4096) -> Iterator[np.ndarray]:
+        """The live ids, oldest first, a few at a time."""
+        size = max(1, min(size, (1 << 22) // self.layout.width))
+        return (np.arange(first, min(first + size, self.end)) for first in range(self.start, self.end, size))
+
+    def live(self, ids: Any) -> np.ndarray:
+        """The ids as int64, after checking that each is stored."""
+        ids = as_ids(ids)
+        dead = (ids < self.start) | (ids >= self.end)
+        if dead.any():
+            raise self._dead(ids[dead].flat[0])
+        return ids
+
+    def _dead(self, row_id: int) -> DeadId:
+        held = f"the live ids are {self.start} to {self.end - 1}" if len(self) else "the buffer is empty"
+        return DeadId(f"Id {row_id} is not stored: {held}.")
+
+    def ids_at(self, slots: np.ndarray) -> np.ndarray:
+        """The live ids whose ``id % capacity`` are ``slots``."""
+        return self.start + (slots - self.start) % self.capacity
+
+    def position(self, ids: np.ndarray) -> np.ndarray:
+        """How many steps of its episode came before each row, evicted ones included."""
+        return self._header(ids, POSITION, np.int32).astype(np.int64)
+
+    def finished(self, ids: np.ndarray) -> np.ndarray:
+        """Whether each row's episode has ended."""
+        return self._header(ids, REMAINING, np.int32) >= 0
+
+    def episode(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first and last stored ids of each row's episode. Its steps lie ``num_envs`` apart."""
+        envs, remaining = self.num_envs, self._header(ids, REMAINING, np.int32)
+        to_head = (self.end - 1 - ids) // envs
+        before = np.clip(self.position(ids), 0, (ids - self.start) // envs)
+        return ids - before * envs, ids + np.where(
+            remaining < 0, to_head, np.minimum(remaining, to_head)
+        ) * envs
+
+    def flags(self, ids: np.ndarray) -> np.ndarray:
+        return self.rows[ids % len(self.rows), FLAGS]
+
+    def _header(self, ids: np.ndarray, offset: int, dtype: Any) -> np.ndarray:
+        return view(self.rows, offset, dtype)[ids % len(self.rows)]
+
+    def windows(self, starts: np.ndarray, length: int) -> np.ndarray:
+        """``[n, length]`` ids that run on from each start, with -1 past its episode's end or the newest row."""
+        return kernels.windows(self.rows, self.num_envs, self.end, starts, length)
+
+    def gather(self, ids: np.ndarray, *, n_step: int | None = None, padded: bool = False) -> Batch:
+        """The transitions with these int64 ids, in arrays that start with the shape of ``ids``."""
+        plan, size, columns = self._plans.get(ids.shape) or self._plan(ids.shape)
+        block = np.zeros(size, np.uint8) if padded else np.empty(size, np.uint8)
+        flat, spec = ids if ids.ndim == 1 else ids.reshape(-1), self.spec
+        steps = n_step or spec.n_step
+        dead = kernels.gather(
+            self.rows, self.side, self.waiting, self.meta, flat, plan, block, steps, spec.gamma, padded
+        )
+        if dead != kernels.OK:
+            raise self._dead(flat[dead])
+        arrays: list[Any] = [np.ndarray(shape, dtype, block, offset) for shape, dtype, offset in columns]
+        # The order is: ids, reward, discount, weight, action, obs, next_obs, extras.
+        obs, next_obs = arrays[5], arrays[6]
+        count = len(self.layout.obs)
+        if self._nested:
+            obs = spaces.assemble(spec.observation_space, iter(arrays[5:]))
+            next_obs = spaces.assemble(spec.observation_space, iter(arrays[5 + count :]))
+        extras = dict(zip(self.layout.extras, arrays[5 + 2 * count :], strict=True)) if spec.fields else {}
+        mask = ids >= 0 if padded else None
+        return Batch(obs, arrays[4], arrays[1], next_obs, arrays[2], arrays[3], arrays[0], extras, mask)
+
+    def _plan(self, shape: tuple[int, ...]) -> tuple[np.ndarray, int, list[Any]]:
+        layout, n = self.layout, math.prod(shape)
+        stride = -(-n // 16) * 16
+        columns: list[Any] = [(shape, _INT64, 0), *((shape, _FLOAT32, at * stride) for at in (8, 12, 16))]
+        wanted = [(PLAIN, layout.plain[0], ())]
+        wanted += [(source, column, layout.stacked) for source in (OBS, NEXT_OBS) for column in layout.obs]
+        wanted += [(PLAIN, column, ()) for column in layout.plain[1:]]
+        wanted += [(source, column, ()) for source in (OBS, NEXT_OBS) for column in layout.paired]
+        size, steps = 20 * stride, []
+        for source, column, stacked in wanted:
+            frames = math.prod(stacked)
+            steps.append((source, column.offset, column.size, frames, size))
+            columns.append(((*shape, *stacked, *column.shape), column.dtype, size))
+            size += -(-n * frames * column.size // 64) * 64
+        bounds = [1 + sum(step[0] < source for step in steps) for source in range(4)]
+        if len(self._plans) > 512:
+            self._plans.clear()
+        self._plans[shape] = np.array([(stride, *bounds), *sorted(steps)], np.int64), size, columns
+        return self._plans[shape]
+
+    def transitions(self, ids: Any) -> dict[str, Any]:
+        """One-step rows as they were added, keyed like the arguments of ``add``. A break reads as truncated."""
+        batch = self.gather(as_ids(ids), n_step=1)
+        flags = self.flags(batch.ids)
+        columns = {name: getattr(batch, name) for name in ("obs", "action", "reward", "next_obs")}
+        ends = {"terminated": flags & TERMINATED != 0, "truncated": flags & TRUNCATED != 0}
+        return {**columns, **ends, "extras": batch.extras}
+
+    def write(self, stage: Stage, n: int) -> None:
+        """Append the first ``n`` staged rows, or raise and change nothing."""
+        verdict = kernels.write(self.rows, self.side, self.waiting, self.meta, stage.bytes, n, stage.rules)
+        if verdict == kernels.OK:
+            self.end += n
+            if self.end - self.start > self.capacity:
+                self.start = self.end - self.capacity
+            return
+        stage.check(n)
+        self.reserve(2 * (n + self.num_envs) * self.layout.stack)
+        self.write(stage, n)
+
+    def reserve(self, count: int) -> None:
+        """Make room in the side ring for ``count`` more frames."""
+        first, end = self.meta[SIDE_START : SIDE_END + 1].tolist()
+        if end - first + count <= len(self.side):
+            return
+        size, width = (end - first) * 3 // 2 + count, self.side.shape[1]
+        self._allocator.require(size * width, 0, "Storing the observations that no following row repeats")
+        grown = self._allocator.zeros(size, width)
+        for piece in segments(self.side, first, end):
+            head, rest = segments(grown, first, first + len(piece))
+            head[:], rest[:] = piece[: len(head)], piece[len(head) :]
+            first += len(piece)
+        self.side = grown
+
+    def cut(self, env: int) -> None:
+        last = self.end - self.num_envs + env
+        if last >= self.start and not self.rows[last % len(self.rows), FLAGS] & ENDED:
+            self.reserve(self.layout.stack)
+            kernels.close(self.rows, self.side, self.waiting, self.meta, last, TRUNCATED)
+
+    def edits(self, ids: np.ndarray, values: dict[str, Any]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each named column, its view of the rows and the checked new values for ``ids``."""
+        after_frame = HEADER + self.layout.frame
+        columns: dict[str, Any] = {"reward": (view(self.rows, REWARD, np.float32), None)}
+        for item in self.layout.plain:
+            columns[item.name] = (
+                view(self.rows, after_frame + item.offset, item.dtype, item.shape),
+                item.space,
+            )
+        edits = []
+        for name, value in values.items():
+            if name not in columns:
+                raise HarnessError(
+                    f"set() cannot change '{name}', only what no other row shares. {suggest(name, columns)}"
+                )
+            column, space = columns[name]
+            new, value = np.empty((*ids.shape, *column.shape[1:]), column.dtype), as_numbers(value, name)
+            assign(
+                new,
+                np.broadcast_to(value, new.shape) if value.shape in ((), column.shape[1:]) else value,
+                name,
+            )
+            if name in ("reward", "action") and not np.isfinite(new).all():
+                raise HarnessError(f"{name} holds NaN or infinity.")
+            if isinstance(space, spaces.DISCRETE):
+                low, counts = spaces.categories(space)
+                flat = new.reshape(ids.size, len(low))
+                if ((flat < low) | (flat >= low + counts)).any():
+                    raise HarnessError(f"{name} is outside {space}.")
+            edits.append((column, new))
+        return edits
+
+    def reset(self, start: int, end: int, side_start: int = 0) -> None:
+        """Declare these ids live, and the side ring empty."""
+        self.start, self.end = start, end
+        self.meta[[START, END, SIDE_START, SIDE_END]] = start, end, side_start, side_start

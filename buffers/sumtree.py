@@ -1,0 +1,148 @@
+"""Trees over an array of slots that keep its sum, or its smallest or largest value, current.
+
+A node has eight float64 children, which fill one cache line. The levels lie one after another, leaves first,
+and ``levels`` holds where each begins. A parent is always recomputed from its children, so sums never drift
+and do not depend on the order of updates.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from harness import params
+from harness.buffers.native import address, helper, kernel, prefetch
+from harness.buffers.staging import as_numbers
+from harness.buffers.store import as_ids
+from harness.errors import HarnessError
+
+Array = np.ndarray
+SUM, LEAST, GREATEST = range(3)  # LEAST passes over zeros, which stand for empty slots
+MAX_MASS = 1e290  # so that no sum overflows
+
+
+@kernel
+def assign(nodes: Array, levels: Array, kind: int, slots: Array, values: Array) -> None:
+    for i in range(len(slots)):
+        nodes[slots[i]] = values[i]
+    for level in range(1, len(levels)):
+        done = -1
+        for i in range(len(slots)):
+            parent = slots[i] >> 3 * level
+            if parent != done:
+                nodes[levels[level] + parent] = _combine(nodes, levels[level - 1] + 8 * parent, kind)
+                done = parent
+
+
+@helper
+def _combine(nodes: Array, first: int, kind: int) -> float:
+    result = 0.0
+    if kind == SUM:
+        for child in range(8):
+            result += nodes[np.uint64(first + child)]
+        return result
+    for child in range(8):
+        value = nodes[first + child]
+        if value > 0 and (result == 0 or (value < result if kind == LEAST else value > result)):
+            result = value
+    return result
+
+
+@kernel
+def descend(nodes: Array, levels: Array, masses: Array) -> Array:
+    """The slot that each cumulative mass falls in. Overwrites ``masses``.
+
+    The whole batch goes down a level at a time, so that its cache misses overlap.
+    """
+    slots = np.empty(len(masses), np.int64)
+    for i in range(len(masses)):
+        slots[i] = 0
+    for level in range(len(levels) - 2, -1, -1):
+        here, below = levels[level], address(nodes) + 8 * levels[max(level - 1, 0)]
+        for i in range(len(masses)):
+            first, mass = here + 8 * slots[i], masses[i]
+            child, running, passed = 0, 0.0, 0.0
+            for each in range(8):
+                running += nodes[np.uint64(first + each)]
+                beyond = running <= mass
+                child += beyond
+                passed = running if beyond else passed
+            if child == 8:  # rounding carried the mass past the end: take the last slot that has any
+                child, passed = 7, 0.0
+                while child > 0 and nodes[first + child] == 0:
+                    child -= 1
+            masses[i] = mass - passed
+            slots[i] = 8 * slots[i] + child
+            if level:
+                prefetch(below + 64 * slots[i])
+    return slots
+
+
+class Tree:
+    def __init__(self, size: int, kind: int) -> None:
+        self.size, self.kind = params.convert(size, params.Count, "size"), kind
+        widths = [-(-self.size // 8) * 8]
+        while widths[-1] > 8:
+            widths.append(-(-widths[-1] // 64) * 8)
+        self._levels = np.cumsum([0, *widths])
+        padded = np.zeros(self._levels[-1] + 8)
+        self._nodes = padded[-padded.ctypes.data % 64 // 8 :][: self._levels[-1] + 1]
+
+    @property
+    def root(self) -> float:
+        return float(self._nodes[-1])
+
+    @property
+    def nbytes(self) -> int:
+        return self._nodes.nbytes
+
+    def clear(self) -> None:
+        self._nodes.fill(0)
+
+    def _assign(self, slots: Array, values: Array) -> None:
+        assign(self._nodes, self._levels, self.kind, slots, values)
+
+
+class SumTree(Tree):
+    """``size`` slots, each with a mass that starts at 0, for drawing in proportion to mass."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size, SUM)
+
+    @property
+    def total(self) -> float:
+        return self.root
+
+    def get(self, slots: Any) -> Array:
+        """The masses of these slots."""
+        return self._nodes[self._checked(slots)]
+
+    def set(self, slots: Any, masses: Any) -> None:
+        """Give each slot its mass, or all of them one mass."""
+        slots, masses = self._checked(slots), as_numbers(masses, "masses").astype(np.float64)
+        if masses.shape not in ((), slots.shape):
+            raise HarnessError(f"There are masses of shape {masses.shape} for slots of shape {slots.shape}.")
+        if not ((masses >= 0) & (masses <= MAX_MASS)).all():
+            raise HarnessError(f"A mass must be a number from 0 to {MAX_MASS:g}.")
+        self._assign(slots.reshape(-1), np.full(slots.shape, masses).reshape(-1))
+
+    def find(self, masses: Any) -> Array:
+        """For each cumulative mass from 0 to ``total``, the slot it falls in. Never an empty slot."""
+        masses = as_numbers(masses, "masses").astype(np.float64)
+        if not (masses >= 0).all():
+            raise HarnessError("A cumulative mass must be at least 0.")
+        if self.total == 0:
+            raise HarnessError("The tree has no mass to draw from.")
+        return descend(self._nodes, self._levels, masses.ravel()).reshape(masses.shape)
+
+    def sample(self, n: int, rng: np.random.Generator, stratified: bool = True) -> Array:
+        """``n`` slots, drawn in proportion to mass: one from each of ``n`` equal slices, or independently."""
+        draws = rng.random(n)
+        return self.find(((draws + np.arange(n)) / n if stratified else draws) * self.total)
+
+    def _checked(self, slots: Any) -> Array:
+        slots = as_ids(slots)
+        if slots.size and not (slots.min() >= 0 and slots.max() < self.size):
+            raise HarnessError(f"Slots run from 0 to {self.size - 1}. For a transition, use id % capacity.")
+        return slots

@@ -1,0 +1,13 @@
+"""Plain experience replay."""
+
+from __future__ import annotations
+
+from harness.buffers import RingBuffer, Selection, register
+
+
+@register("uniform")
+class Uniform(RingBuffer):
+    """Replays every stored transition equally often."""
+
+    def select(self, n: int, progress: float) -> Selection:
+        return Selection(self.uniform_ids(n))
