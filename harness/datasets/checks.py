@@ -1,0 +1,150 @@
+"""Checks each array against its space, and works out spaces for data that come without."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+
+from harness import spaces
+from harness.datasets.source import ACTION, Block, Key
+from harness.errors import HarnessError
+
+ACTION_SLACK = 0.05  # of the bounds' width; beyond it, the actions were made for another scale
+_LARGEST = float(np.finfo(np.float32).max)  # networks compute in float32
+_MOST_CATEGORIES = spaces.DiscreteActions.LIMIT
+
+
+class Column:
+    """One array of the dataset, seen a block at a time. ``space`` is None until it has been inferred."""
+
+    def __init__(self, key: Key, space: Any, owner: str = "") -> None:
+        self.key, self.space, self.owner = key, space, owner
+        self.shape: tuple[int, ...] | None = None if space is None else space.shape
+        self.dtype = np.dtype(bool)
+        self.low, self.high = math.inf, -math.inf
+        self.whole = self.single_precision = True
+        self.checksum = 0
+        self.slightly_outside = 0
+
+    def see(self, path: Path | str, block: Block) -> None:
+        array = block.arrays[self.key]
+        name, offset = block.names[self.key]
+        self._check_shape(path, name, array.shape[1:])
+        array = array.reshape(len(array), -1)
+        low, high = float(array.min()), float(array.max())
+        for wrong, problem in self._faults(array, low, high):
+            if wrong.any():
+                row, position = np.argwhere(wrong)[0]
+                raise HarnessError(
+                    f"{path}: '{name}', row {block.rows[row] + offset}, holds {array[row, position]!s}, "
+                    f"{problem}"
+                )
+        with np.errstate(all="ignore"):
+            narrow = np.ascontiguousarray(array, None if array.itemsize == 1 else np.float32)
+        self.checksum = zlib.crc32(narrow.data, self.checksum)
+        self.dtype = np.promote_types(self.dtype, array.dtype)
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        if self.space is None:
+            self.single_precision = self.single_precision and (
+                array.itemsize <= 2 or bool((narrow == array).all())
+            )
+            self.whole = self.whole and self.key == ACTION and not _fractional(array).any()
+
+    def _check_shape(self, path: Path | str, name: str, shape: tuple[int, ...]) -> None:
+        if self.shape is None:
+            self.shape = shape
+        flattened = self.space is not None and _squeeze(shape) == (math.prod(self.shape),)
+        if _squeeze(shape) != _squeeze(self.shape) and not flattened:
+            expected = self.owner if self.space is not None and self.owner else "the rest of the data"
+            raise HarnessError(
+                f"{path}: '{name}' has rows of shape {shape}, but {expected} has shape {self.shape}. "
+                "Check that the data and the env belong together."
+            )
+
+    def _faults(self, array: np.ndarray, low: float, high: float) -> Iterator[tuple[np.ndarray, str]]:
+        """Masks of the values that may be wrong. The extremes rule most out without building one."""
+        if not -_LARGEST <= low <= high <= _LARGEST:
+            yield (
+                ~(np.abs(array, dtype=np.float64) <= _LARGEST),
+                "which is not a finite float32. Mend or remove it.",
+            )
+        space = self.space
+        if space is None:
+            return
+        if space.dtype.kind != "f" and array.dtype.kind == "f":
+            yield _fractional(array), f"but {self.owner} takes whole numbers."
+        if not isinstance(space, Box):
+            first, counts = spaces.categories(space)
+            yield (array < first) | (array >= first + counts), f"which is outside {self.owner}, {space}."
+        elif self.key == ACTION and (low < space.low.max() or high > space.high.min()):
+            floor, ceiling = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+            slack = ACTION_SLACK * np.where(np.isfinite(ceiling - floor), ceiling - floor, 1)
+            slack *= space.dtype.kind == "f"
+            yield (
+                (array < floor - slack) | (array > ceiling + slack),
+                f"well outside {self.owner}, {space}. Rescale or clip the actions, or choose their env.",
+            )
+            self.slightly_outside += int(
+                ((array < floor - 1e-6) | (array > ceiling + 1e-6)).any(axis=1).sum()
+            )
+        elif space.dtype.kind != "f" and not np.can_cast(array.dtype, space.dtype):
+            least, most = _limits(space.dtype)
+            yield (array < least) | (array > most), f"which does not fit the {space.dtype} of {self.owner}."
+
+    def absorb(self, other: Column) -> None:
+        """Widen what was seen, so that one space can be inferred for observations and their successors."""
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.dtype = np.promote_types(self.dtype, other.dtype)
+        self.single_precision &= other.single_precision
+
+    def inferred(self) -> Space:
+        shape = self.shape or (1,)
+        real: Any = np.float32 if self.single_precision else np.float64
+        integers = self.dtype.kind != "f"
+        count = int(self.high) - min(int(self.low), 0) + 1
+        if self.key == ACTION:
+            if self.whole and (integers or self.low >= 0) and count <= _MOST_CATEGORIES:
+                start = min(int(self.low), 0)
+                if math.prod(shape) == 1:
+                    return Discrete(count, start=start)
+                return MultiDiscrete(np.full(shape, count), start=np.full(shape, start))
+            bound = max(1.0, -self.low, self.high)
+            return Box(0 if self.low >= 0 and bound > 1 else -bound, bound, shape, real)
+        if not integers:
+            return Box(-np.inf, np.inf, shape, real)
+        if math.prod(shape) == 1 and self.low >= 0 and count <= _MOST_CATEGORIES:
+            return Discrete(count)
+        dtype: Any = self.dtype.type
+        return Box(*_limits(self.dtype), shape, dtype)
+
+
+def nest(parts: Mapping[Key, Space]) -> Space:
+    """The space whose leaves these are."""
+    if () in parts:
+        return parts[()]
+    heads = sorted({key[0] for key in parts}, key=lambda head: (isinstance(head, str), head))
+    inner = [nest({key[1:]: part for key, part in parts.items() if key[0] == head}) for head in heads]
+    if heads == list(range(len(heads))):
+        return Tuple(inner)
+    if any(isinstance(head, int) for head in heads):
+        raise HarnessError(f"The parts of a Tuple observation must be numbered from 0, not {heads}.")
+    return Dict([(str(head), part) for head, part in zip(heads, inner, strict=True)])
+
+
+def _squeeze(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
+
+
+def _fractional(array: np.ndarray) -> np.ndarray:
+    return array != np.rint(array) if array.dtype.kind == "f" else np.zeros(1, bool)
+
+
+def _limits(dtype: np.dtype) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

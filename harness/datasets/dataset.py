@@ -1,0 +1,271 @@
+"""A dataset: files that are checked in one pass when opened, and streamed on each later one."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from harness import params, spaces
+from harness.buffers.spec import Field
+from harness.datasets import arrays, checks, detect, flat, keys, source, stamp
+from harness.datasets.source import ACTION, REWARD, TERMINATED, TRUNCATED, Block, Key, Source, Transitions
+from harness.errors import HarnessError, suggest
+
+Paths = Sequence[str | Path] | str | Path
+
+
+class Dataset:
+    """Checked transitions in whole episodes. Build one with ``open_dataset`` or ``from_transitions``."""
+
+    def __init__(
+        self,
+        parts: Sequence[tuple[Source, int]],  # each with the number of transitions to take from it
+        fields: Mapping[str, Field],
+        observation_space: Space | None,
+        action_space: Space | None,
+    ) -> None:
+        self._parts = [(file, count) for file, count in parts if count]
+        files = [file for file, _ in self._parts]
+        self.paths = [str(file.path) for file in files]
+        self.layout = " + ".join(dict.fromkeys(file.layout for file in files))
+        self.fields = dict(fields)
+        self.stored_fields = _shared_columns(files)  # all that could be asked for
+        self.env = next((file.env for file in files if file.env), None)
+        self.reference_scores = next((file.reference_scores for file in files if file.reference_scores), None)
+        self.warnings = _file_warnings(parts)
+
+        self._columns: dict[Key, checks.Column] = {}
+        observation_space = self._expect("obs", observation_space, [f.observation_space for f in files])
+        action_space = self._expect("action", action_space, [f.action_space for f in files])
+        self._columns[REWARD] = checks.Column(REWARD, None)
+        for name, column in source.column_names(self.fields).items():
+            dtype: Any = np.dtype(column.dtype).type
+            space = Box(0, 1, column.shape, dtype)  # only an action's bounds are checked
+            self._columns["extras", name] = checks.Column(("extras", name), space, f"the column '{name}'")
+        self._survey(infer_obs=observation_space is None)
+
+        if observation_space is None:
+            found = {key[1:]: column.inferred() for key, column in self._columns.items() if key[0] == "obs"}
+            observation_space = checks.nest(found)
+        if action_space is None:
+            action_space = self._columns[ACTION].inferred()
+            self.warnings.append(
+                f"No action space is recorded, so it is inferred from the data: {action_space}."
+            )
+        self.observation_space, self.action_space = observation_space, action_space
+        self.reward_dtype = np.promote_types(self._columns[REWARD].dtype, np.float32)
+
+    def __len__(self) -> int:
+        return sum(count for _, count in self._parts)
+
+    def chunks(self, fields: Mapping[str, Field] | None = None) -> Iterator[Transitions]:
+        """The transitions in order, a few megabytes at a time. ``fields`` picks other stored columns."""
+        fields = self.fields if fields is None else fields
+        leaves = spaces.leaves(self.observation_space)
+        for _, block in self._blocks(fields):
+            data = block.arrays
+            obs, next_obs = (
+                spaces.assemble(self.observation_space, (_cast(data[role, *at], leaf) for at, leaf in leaves))
+                for role in ("obs", "next_obs")
+            )
+            yield Transitions(
+                obs,
+                _cast(data[ACTION], self.action_space),
+                _cast(data[REWARD], Field((), self.reward_dtype)),
+                next_obs,
+                data[TERMINATED],
+                data[TRUNCATED],
+                {
+                    name: _cast(data["extras", name], kind)
+                    for name, kind in source.column_names(fields).items()
+                },
+            )
+
+    def _blocks(self, fields: Mapping[str, Field]) -> Iterator[tuple[Source, Block]]:
+        for file, count in self._parts:
+            left = count
+            for block in file.read(fields):
+                if count < file.rows and len(block.rows) >= left:
+                    block = block.take(slice(left))
+                    block.arrays[TRUNCATED][-1] |= not block.arrays[TERMINATED][-1]
+                    yield file, block
+                    break
+                left -= len(block.rows)
+                yield file, block
+
+    def _expect(self, role: str, given: Space | None, recorded: list[Space | None]) -> Space | None:
+        """Set up the checks of the observations or the actions, and return their space if it is known."""
+        noun = "observation" if role == "obs" else role
+        known = [(path, space) for path, space in zip(self.paths, recorded, strict=True) if space is not None]
+        space = given if given is not None or not known else known[0][1]
+        if space is None:
+            if role == "action":
+                self._columns[ACTION] = checks.Column(ACTION, None)
+            return None
+        owner = f"the env's {noun} space" if given is not None else f"the {noun} space of {known[0][0]}"
+        for path, other in known:
+            if role == "action" and isinstance(other, Box) != isinstance(space, Box):
+                raise HarnessError(f"{path} has actions from {other}, but {owner} is {space}.")
+        for at, leaf in spaces.leaves(space, noun):
+            for key in [(role, *at), *([("next_obs", *at)] if role == "obs" else [])]:
+                self._columns[key] = checks.Column(key, leaf, spaces.label(owner, at))
+        return space
+
+    def _survey(self, infer_obs: bool) -> None:
+        ends, returns, flags = [], [], [hashlib.sha256(), hashlib.sha256()]
+        seen, running, self.terminations = 0, 0.0, 0
+        for file, block in self._blocks(self.fields):
+            data = block.arrays
+            if infer_obs and not seen:
+                found = [key for role in ("obs", "next_obs") for key in data if key[0] == role]
+                self._columns |= {key: checks.Column(key, None) for key in found}
+            reward = source.scalars(file.path, block.names[REWARD][0], data[REWARD])
+            for key, column in self._columns.items():
+                if key not in data:
+                    held = ", ".join(f"'{block.names[other][0]}'" for other in data if other[0] == key[0])
+                    raise HarnessError(
+                        f"{file.path} has {held}, but needs an array {spaces.label(str(key[0]), key[1:])} "
+                        "to fit the env and the rest of the data."
+                    )
+                column.see(file.path, block)
+            flags[0].update(data[TERMINATED].tobytes())
+            flags[1].update(data[TRUNCATED].tobytes())
+            self.terminations += int(data[TERMINATED].sum())
+
+            stops = np.flatnonzero(data[TERMINATED] | data[TRUNCATED]) + 1
+            # The added zero gives the episode left open a row, even when it has not begun.
+            sums = np.add.reduceat(np.append(reward.astype(np.float64), 0), np.append(0, stops))
+            sums[0] += running
+            running = sums[-1]
+            returns.append(sums[:-1])
+            ends.append(seen + stops)
+            seen += len(reward)
+        self.episode_returns = np.concatenate(returns)
+        self.episode_lengths = np.diff(np.concatenate(ends), prepend=0)
+
+        checksums = sorted((repr(key), column.checksum) for key, column in self._columns.items())
+        content = (seen, checksums, [digest.hexdigest() for digest in flags])
+        self.fingerprint = hashlib.sha256(repr(content).encode()).hexdigest()[:16]
+        for key, column in self._columns.items():
+            if key[0] == "next_obs":
+                self._columns["obs", *key[1:]].absorb(column)
+        if count := self._columns[ACTION].slightly_outside:
+            self.warnings.append(
+                f"{count:,} actions lie slightly outside the bounds. They are kept as they are."
+            )
+        if seen >= 10 and len(self.episode_lengths) - self.terminations > seen / 2:
+            self.warnings.append(
+                "Most rows do not continue the row before, so the data look shuffled. Each such row is an "
+                "episode of its own: one-step learning is unaffected, but returns, n-step targets and "
+                "sequences see single steps."
+            )
+
+
+def _cast(array: np.ndarray, kind: Any) -> np.ndarray:
+    return np.ascontiguousarray(array, kind.dtype).reshape(len(array), *kind.shape)
+
+
+def _shared_columns(files: Sequence[Source]) -> dict[str, Field]:
+    return {
+        name: column
+        for name, column in files[0].columns.items()
+        if all(file.columns.get(name) == column for file in files)
+    }
+
+
+def _file_warnings(parts: Sequence[tuple[Source, int]]) -> list[str]:
+    found = []
+    for file, count in parts:
+        notes = list(file.warnings)
+        if count < file.rows:
+            notes.append(f"Only the first {count:,} of its {file.rows:,} transitions are used, as asked.")
+        if file.env and not stamp.is_safe(file.env):
+            notes.append("Its env names code to import, so it is not built unasked. Give the env yourself.")
+        found += [f"{file.path}: {note}" for note in notes]
+    if len(ids := sorted({str(file.env.get("id")) for file, _ in parts if file.env})) > 1:
+        found.append(f"The data come from different envs: {', '.join(ids)}.")
+    return found
+
+
+def _wanted_columns(files: Sequence[Source], names: Sequence[str]) -> dict[str, Field]:
+    fields = {}
+    for name in names:
+        if name.startswith("next_") and name[5:] in names:
+            continue
+        paired = name == "action_mask" or f"next_{name}" in names
+        for file in files:
+            if name not in file.columns:
+                hint = suggest(name, file.columns) or "It has no extra columns."
+                raise HarnessError(f"{file.path} has no column of numbers named '{name}'. {hint}")
+            if paired and not file.columns[name].successor:
+                raise HarnessError(f"{file.path} has '{name}' but no 'next_{name}'. It needs both.")
+        column = files[0].columns[name]
+        fields[name] = Field(column.shape, "bool" if name == "action_mask" else column.dtype, paired)
+    return fields
+
+
+def _locate(paths: Paths, download: bool) -> list[detect.Location]:
+    listed = [paths] if isinstance(paths, str | Path) else list(paths)
+    if not listed:
+        raise HarnessError("dataset.path is empty. Give a path, or a list of them.")
+    return [detect.locate(path, download) for path in listed]
+
+
+def open_dataset(
+    paths: Paths,
+    *,
+    fields: keys.FieldNames = None,
+    limit: int | None = None,
+    fraction: float | None = None,
+    download: bool = False,
+    columns: Sequence[str] = (),
+    observation_space: Space | None = None,
+    action_space: Space | None = None,
+) -> Dataset:
+    """Check and merge datasets. ``fraction`` keeps the start of each, then ``limit`` the start of the whole."""
+    limit = params.convert(limit, params.Count | None, "dataset.limit")
+    if fraction is not None and not 0 < params.convert(fraction, float, "dataset.fraction") <= 1:
+        raise HarnessError(f"dataset.fraction must be above 0 and at most 1, not {fraction!r}.")
+    if isinstance(fields, str):
+        fields = [name.strip() for name in fields.split(",")]
+    files = [location.open(fields) for location in _locate(paths, download)]
+    parts, taken, size = [], 0, 0
+    for file in files:
+        if not file.rows:
+            raise HarnessError(f"{file.path} holds no usable transitions. {' '.join(file.warnings)}".rstrip())
+        count = file.rows if fraction is None else max(1, round(file.rows * fraction))
+        count = count if limit is None else min(count, limit - taken)
+        taken, size = taken + count, size + count * file.row_bytes
+        fix = "Take a part with dataset.limit or dataset.fraction."
+        source.check_memory(file.path, f"{taken:,} transitions", size, fix)
+        parts.append((file, count))
+    return Dataset(parts, _wanted_columns(files, columns), observation_space, action_space)
+
+
+def recorded_env(paths: Paths, download: bool = False) -> dict[str, Any] | None:
+    """The first env that the data record, unless building it would import code that they name."""
+    envs = (location.env() for location in _locate(paths, download))
+    return next((env for env in envs if env and stamp.is_safe(env)), None)
+
+
+def from_transitions(
+    transitions: Transitions,
+    observation_space: Space,
+    action_space: Space,
+    env: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """A dataset of arrays in memory, with all their extra columns."""
+    data = transitions._asdict()
+    data["infos"] = dict(data.pop("extras") or {})
+    leaves = source.flatten(data, ()).items()
+    table = arrays.Table({source.nested_name(str(key[0]), key[1:]): np.asarray(leaf) for key, leaf in leaves})
+    file = flat.open_flat("the transitions", "memory", lambda: contextlib.nullcontext(table))
+    file.env = None if env is None else dict(env)
+    return Dataset([(file, file.rows)], file.columns, observation_space, action_space)

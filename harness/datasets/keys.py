@@ -1,0 +1,103 @@
+"""Which key of a flat file holds which field."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness.datasets.source import check_numbers
+from harness.errors import HarnessError
+
+FieldNames = Sequence[str | None] | Mapping[str, str | int] | None
+
+_OBS = ("observations", "obs", "observation", "states", "state")
+ALIASES = {
+    "obs": _OBS,
+    "action": ("actions", "action", "acts", "act"),
+    "reward": ("rewards", "reward", "rews", "rew"),
+    "next_obs": (*(f"next_{name}" for name in _OBS), "obs_next", "obs2", "new_obs"),
+    "terminated": ("terminals", "terminated", "terminations", "terminal", "termination", "is_terminal"),
+    "truncated": ("timeouts", "truncated", "truncations", "timeout", "truncation", "time_outs"),
+    "done": ("dones", "done"),
+    "not_done": ("not_done", "not_dones"),
+}
+FLAGS = ("terminated", "truncated", "done", "not_done")
+_ROLES = {alias: role for role, aliases in ALIASES.items() for alias in aliases}
+_NUMBERED = re.compile(r"(?:arr_)?([0-9]+)")
+_EXAMPLE = "dataset.fields=[obs,action,reward,next_obs,terminated]"
+
+
+def resolve(path: Path | str, arrays: Mapping[str, Any], fields: FieldNames) -> dict[str, str]:
+    """The file's key for each role in ``ALIASES`` that it has, and for each column that ``fields`` names."""
+    groups = dict.fromkeys(name.split("/")[0] for name in arrays)
+    found = _given(path, arrays, fields)
+    spelled = {name.lower(): name for name in groups if name not in found.values()}
+    for role, aliases in ALIASES.items():
+        if role not in found and (alias := next((name for name in aliases if name in spelled), None)):
+            found[role] = spelled[alias]
+    ends = {"terminated"} if found.keys() & {"done", "not_done"} else set()
+    for role in ("obs", "action", "reward", "terminated"):
+        if role not in found.keys() | ends:
+            raise _missing(path, arrays, role, fields)
+    return found
+
+
+def members(arrays: Mapping[str, Any], name: str) -> list[str]:
+    """The key itself, or the keys in the group of that name."""
+    return [key for key in arrays if key == name or key.startswith(f"{name}/")]
+
+
+def _numbered(arrays: Mapping[str, Any]) -> list[str]:
+    numbers = {name: int(match[1]) for name in arrays if (match := _NUMBERED.fullmatch(name))}
+    return sorted(numbers, key=numbers.__getitem__)
+
+
+def _given(path: Path | str, arrays: Mapping[str, Any], fields: FieldNames) -> dict[str, str]:
+    if isinstance(fields, Mapping):
+        pairs = [(ours, str(theirs).strip("/")) for ours, theirs in fields.items()]
+    elif fields and (numbered := _numbered(arrays)):
+        if len(fields) != len(numbered):
+            raise HarnessError(
+                f"{path} has {len(numbered)} numbered arrays, and dataset.fields names {len(fields)}. "
+                f"Name each in order, with _ for one to skip. It holds: {_contents(arrays)}."
+            )
+        pairs = [
+            (ours, theirs) for ours, theirs in zip(fields, numbered, strict=True) if ours and ours != "_"
+        ]
+    else:
+        return {}
+    found: dict[str, str] = {}
+    for ours, theirs in pairs:
+        role = _ROLES.get(str(ours).lower(), str(ours))
+        if role in found:
+            raise HarnessError(f"dataset.fields names '{role}' twice. Give each field once.")
+        if not members(arrays, theirs):
+            raise HarnessError(
+                f"{path} has no key '{theirs}', which dataset.fields gives for '{ours}'. "
+                f"It holds: {_contents(arrays)}."
+            )
+        found[role] = theirs
+    return found
+
+
+def _contents(arrays: Mapping[str, Any]) -> str:
+    listed = [f"'{name}' {array.shape}" for name, array in list(arrays.items())[:12]]
+    return ", ".join(listed) + (", ..." if len(arrays) > 12 else "") if listed else "no arrays"
+
+
+def _missing(path: Path | str, arrays: Mapping[str, Any], role: str, fields: FieldNames) -> HarnessError:
+    numbered = _numbered(arrays)
+    for name in numbered or (list(arrays) if len(arrays) == 1 else []):
+        check_numbers(path, name, arrays[name])  # a pickled dict is the likelier cause
+    if numbered and not fields:
+        return HarnessError(
+            f"{path} has numbered arrays: {_contents(arrays)}. Say which field each is, as in {_EXAMPLE}."
+        )
+    if numbered:
+        return HarnessError(f"{path}: dataset.fields does not name '{role}'. An example: {_EXAMPLE}.")
+    return HarnessError(
+        f"{path} has no '{ALIASES[role][0]}' key (nor {', '.join(ALIASES[role][1:])}). It holds: "
+        f"{_contents(arrays)}. If it has another name, give that: dataset.fields={{{role}:KEY}}."
+    )

@@ -1,0 +1,229 @@
+"""Minari datasets: finding them by id, and reading them an episode at a time."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Dict, Text
+
+from harness import spaces
+from harness.archive import Damaged
+from harness.buffers.spec import Field
+from harness.datasets import arrays, keys, source, stamp
+from harness.datasets.source import ACTION, REWARD, TERMINATED, TRUNCATED, Block, Key, Source
+from harness.errors import HarnessError, require
+
+ID = re.compile(r"([-\w]+/)*[-\w]+-v[0-9]+")
+_STEP_KEYS = {ACTION: "actions", REWARD: "rewards", TERMINATED: "terminations", TRUNCATED: "truncations"}
+
+
+def library(module: str = "minari") -> Any:
+    for needed in ("h5py", "PIL", "minari"):  # Minari imports the first two without declaring them
+        require(needed, "data", "A Minari dataset")
+    return importlib.import_module(module)
+
+
+def root() -> Path:
+    """Where Minari keeps datasets. Its own function for this creates the folder."""
+    return Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+
+
+def locate(dataset_id: str, download: bool) -> Path:
+    folder = root() / dataset_id / "data"
+    if not folder.is_dir() and download:
+        minari = library()
+        try:
+            minari.download_dataset(dataset_id)
+        except Exception as error:
+            raise HarnessError(f"Could not download the Minari dataset '{dataset_id}': {error}") from error
+    if not folder.is_dir():
+        raise HarnessError(
+            f"There is nothing at {dataset_id}, and no Minari dataset of that id in {root()}. "
+            "To fetch it from Minari's server, add dataset.download=true."
+        )
+    return folder
+
+
+def read_metadata(folder: Path) -> dict[str, Any]:
+    if not (folder / "metadata.json").is_file():
+        raise HarnessError(
+            f"{folder} has no metadata.json. It is incomplete, or from a Minari older than 0.5."
+        )
+    with source.reading(folder, "metadata.json"):
+        return dict(json.loads((folder / "metadata.json").read_bytes()))
+
+
+def recorded_env(folder: Path, metadata: Mapping[str, Any]) -> dict[str, Any] | None:
+    with source.reading(folder, "the env in metadata.json"):
+        if env := stamp.parse(folder, metadata.get(stamp.NAME)).get("env"):
+            return dict(env)
+        if not (text := metadata.get("eval_env_spec") or metadata.get("env_spec")):
+            return None
+        spec = json.loads(text)
+        kwargs = {key: value for key, value in (spec.get("kwargs") or {}).items() if key != "render_mode"}
+        return {"id": spec["id"], "kwargs": kwargs, "max_episode_steps": spec.get("max_episode_steps")}
+
+
+def open_minari(folder: Path) -> Source:
+    """``folder`` is the dataset's ``data`` folder."""
+    metadata = read_metadata(folder)
+    path = folder.parent if folder.name == "data" else folder
+    record = stamp.parse(path, metadata.get(stamp.NAME))
+    library()
+    with source.reading(path):
+        reader = _Reader(path, folder, metadata)
+        found = Source(path, "minari", reader.steps, reader.row_bytes, reader.read, reader.columns)
+        found.observation_space, found.action_space = _without_text(reader.obs_space), reader.action_space
+        found.env = recorded_env(folder, metadata)
+        if None not in (scores := (metadata.get("ref_min_score"), metadata.get("ref_max_score"))):
+            found.reference_scores = float(metadata["ref_min_score"]), float(metadata["ref_max_score"])
+            if not np.isfinite(found.reference_scores).all() or scores[0] == scores[1]:
+                found.reference_scores = None
+        if reader.texts:
+            found.warnings.append(f"Text is not read: {', '.join(reader.texts)}.")
+        if reader.jpeg:
+            found.warnings.append("Its images were stored as JPEG, so they differ a little from the env's.")
+        if json.loads(metadata.get("env_spec") or "{}").get("additional_wrappers"):
+            found.warnings.append(
+                "It was recorded through wrappers, which are not applied. See env.wrappers."
+            )
+    stamp.apply(record, found)
+    return found
+
+
+def _without_text(space: Space | None) -> Space | None:
+    if not isinstance(space, Dict):
+        return space
+    return Dict([(key, part) for key, part in space.spaces.items() if not isinstance(part, Text)])
+
+
+class _Reader:
+    def __init__(self, path: Path, folder: Path, metadata: Mapping[str, Any]) -> None:
+        self.path, self.folder = path, folder
+        self.format = metadata.get("data_format", "hdf5")
+        self.episodes, self.steps = int(metadata["total_episodes"]), int(metadata["total_steps"])
+        if self.episodes < 1 or self.steps < 1:
+            raise HarnessError(f"{path} holds no transitions.")
+        # Minari's own loader builds the recorded env when a space is missing, and so imports what it names.
+        parse = library("minari.serialization").deserialize_space
+        self.obs_space, self.action_space = (
+            parse(metadata[key]) if key in metadata else None for key in ("observation_space", "action_space")
+        )
+        parts = self.obs_space.spaces if isinstance(self.obs_space, Dict) else {}
+        self.texts = [f"observations/{key}" for key, part in parts.items() if isinstance(part, Text)]
+        kept = _without_text(self.obs_space)
+        leaves = [] if kept is None else [leaf for _, leaf in spaces.leaves(kept)]
+        is_image = library("minari.dataset.minari_storage").is_image_space
+        self.jpeg = bool(metadata.get("jpeg_encoding", True)) and any(map(is_image, leaves))
+        for first in self._episodes(1, None):
+            self._inspect(first)
+
+    def _inspect(self, episode: Mapping[str, Any]) -> None:
+        self.observations = [name for name in keys.members(episode, "observations") if name not in self.texts]
+        self.observations = self.observations or ["observations"]
+        for name in (*self.observations, *_STEP_KEYS.values()):
+            self._check(episode, 0, name)
+        used = [episode[name] for name in (*self.observations, *_STEP_KEYS.values())]
+        self.row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in used)
+        steps = episode["rewards"].shape[0]
+        self.columns = {
+            name.removeprefix("infos/"): Field(array.shape[1:], array.dtype.name, array.shape[0] > steps)
+            for name, array in episode.items()
+            if name.startswith("infos/")
+            and array.dtype.kind in "biuf"
+            and array.shape[:1] in ((steps,), (steps + 1,))
+        }
+
+    def _episodes(self, count: int, names: list[str] | None) -> Iterator[dict[str, Any]]:
+        """Each episode's arrays by name: at least those in ``names``, or all."""
+        if self.format != "hdf5" or self.jpeg:
+            yield from self._decoded(count)
+            return
+        # Minari's reader would load every info, and allocate whatever size an array declares.
+        with library("h5py").File(self.folder / "main_data.hdf5", "r", locking=False) as file:
+            if len(file) != self.episodes:
+                raise Damaged(
+                    f"{self.path}: metadata.json lists {self.episodes} episodes, but main_data.hdf5 has "
+                    f"{len(file)}. One of them is damaged or incomplete."
+                )
+            for index in range(count):
+                group = file[f"episode_{index}"]
+                yield (
+                    arrays.hdf5_arrays(group) if names is None else {name: group.get(name) for name in names}
+                )
+
+    def _decoded(self, count: int) -> Iterator[dict[str, Any]]:
+        if self.obs_space is None or self.action_space is None:
+            raise HarnessError(
+                f"{self.path}: metadata.json does not give the spaces, which {self.format} needs."
+            )
+        try:
+            kind = library("minari.dataset._storages").get_minari_storage(self.format)
+        except ImportError as error:
+            raise HarnessError(f"{self.path} is stored as {self.format}. Run: pip install pyarrow") from error
+        storage = kind(self.folder, self.obs_space, self.action_space, jpeg_encoding=self.jpeg)
+        for index in range(count):
+            # One at a time, since Minari mistakes the batches of a long Arrow episode for later episodes.
+            episode = next(iter(storage.get_episodes([index])))
+            leaves = source.flatten(episode, ()).items()
+            yield {source.nested_name(str(key[0]), key[1:]): np.asarray(leaf) for key, leaf in leaves}
+
+    def _check(self, episode: Mapping[str, Any], index: int, name: str) -> None:
+        array, label = episode.get(name), f"episode_{index}/{name}"
+        if not hasattr(array, "shape"):
+            raise HarnessError(f"{self.path} has no array '{label}'.")
+        source.check_numbers(self.path, label, array)
+        size = math.prod(episode[name].shape) * episode[name].dtype.itemsize
+        source.check_memory(self.path, f"'{label}'", size)
+
+    def read(self, fields: Mapping[str, Field]) -> Iterator[Block]:
+        stored: dict[Key, str] = {("obs", *source.nested_path(name)): name for name in self.observations}
+        stored |= _STEP_KEYS | {("extras", name): f"infos/{name}" for name in fields}
+        paired = {key for key in stored if key[0] == "obs"}
+        paired |= {("extras", name) for name, column in fields.items() if column.successor}
+        total = 0
+        with source.reading(self.path):
+            for index, episode in enumerate(self._episodes(self.episodes, list(stored.values()))):
+                block = self._block(index, episode, stored, paired)
+                total += len(block.rows)
+                if len(block.rows):
+                    yield block
+        if total != self.steps:
+            raise Damaged(
+                f"{self.path}: 'total_steps' in metadata.json is {self.steps:,}, but the episodes hold "
+                f"{total:,}. If they are whole, correct the number."
+            )
+
+    def _block(
+        self, index: int, episode: Mapping[str, Any], stored: Mapping[Key, str], paired: set[Key]
+    ) -> Block:
+        names = {key: (f"episode_{index}/{name}", 0) for key, name in stored.items()}
+        values = {}
+        for key, name in stored.items():
+            self._check(episode, index, name)
+            with source.reading(self.path, f"'{names[key][0]}'"):
+                values[key] = episode[name][()]
+        steps = len(values[REWARD])
+        for key, array in list(values.items()):
+            name, expected = names[key][0], steps + (key in paired)
+            if len(array) != expected and not (key[0] == "extras" and len(array) == steps + 1):
+                raise HarnessError(
+                    f"{self.path}: '{name}' has {len(array):,} rows, but an episode with {steps:,} rewards "
+                    f"needs {expected:,}."
+                )
+            values[key] = (
+                source.flags(self.path, name, array) if key in (TERMINATED, TRUNCATED) else array[:steps]
+            )
+            if key in paired:
+                values[source.successor(key)], names[source.successor(key)] = array[1:], (name, 1)
+        values[TRUNCATED][-1:] |= ~values[TERMINATED][-1:]
+        return Block(values, np.arange(steps), names)

@@ -1,0 +1,199 @@
+"""What every layout's reader produces: a stream of unchecked blocks of rows."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+from gymnasium import Space
+
+from harness.archive import Damaged
+from harness.buffers.spec import Field
+from harness.errors import HarnessError
+
+# One array of a transition: its role, then the way to it. ("reward",), ("obs", "image"), ("extras", "goal").
+Key = tuple[str | int, ...]
+ACTION: Key = ("action",)
+REWARD: Key = ("reward",)
+TERMINATED: Key = ("terminated",)
+TRUNCATED: Key = ("truncated",)
+
+_BLOCK_BYTES = 1 << 22
+
+
+class Transitions(NamedTuple):
+    """Consecutive transitions. Every array has a leading time axis."""
+
+    obs: Any
+    action: np.ndarray
+    reward: np.ndarray
+    next_obs: Any
+    terminated: np.ndarray
+    truncated: np.ndarray
+    extras: dict[str, np.ndarray]
+
+
+class Block(NamedTuple):
+    """Arrays as the file holds them, but for the two flags, which are boolean and close every episode."""
+
+    arrays: dict[Key, np.ndarray]
+    rows: np.ndarray  # where each transition is in the file
+    names: Mapping[Key, tuple[str, int]]  # each array's key in the file, and its offset from `rows`
+
+    def take(self, index: slice | np.ndarray) -> Block:
+        return Block({key: array[index] for key, array in self.arrays.items()}, self.rows[index], self.names)
+
+
+@dataclass
+class Source:
+    """One file or folder. ``read`` starts a new pass over it, with the given extra columns."""
+
+    path: Path | str
+    layout: str
+    rows: int  # usable transitions
+    row_bytes: int
+    read: Callable[[Mapping[str, Field]], Iterator[Block]]
+    columns: dict[str, Field] = field(default_factory=dict)  # the extra columns on offer
+    observation_space: Space | None = None
+    action_space: Space | None = None
+    env: dict[str, Any] | None = None
+    reference_scores: tuple[float, float] | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+@contextlib.contextmanager
+def reading(path: Path | str, what: str = "it") -> Iterator[None]:
+    """Report a parser's failure as damage to the file: h5py, zipfile and Minari raise all kinds."""
+    try:
+        yield
+    except HarnessError:
+        raise
+    except PermissionError as error:
+        raise HarnessError(f"{path}: no permission to read {error.filename or what}.") from error
+    except Exception as error:
+        raise Damaged(
+            f"{path}: cannot read {what} ({type(error).__name__}: {error}). "
+            "It is damaged or cut short: copy or download it again."
+        ) from error
+
+
+def memory_bytes() -> int:
+    """The machine's memory, or the container's where that is less."""
+    total = int(psutil.virtual_memory().total)
+    with contextlib.suppress(OSError, ValueError):
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
+def check_memory(path: Path | str, what: str, size: int, fix: str = "") -> None:
+    if size > _BLOCK_BYTES and size > (memory := memory_bytes()):
+        raise HarnessError(
+            f"{path}: {what} would take {size / 2**30:,.1f} GiB, and this machine has "
+            f"{memory / 2**30:,.1f} GiB of memory. {fix}".rstrip()
+        )
+
+
+def spans(start: int, stop: int, row_bytes: int) -> Iterator[slice]:
+    step = max(1, _BLOCK_BYTES // max(1, row_bytes))
+    return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
+
+
+def column_names(fields: Mapping[str, Field]) -> dict[str, Field]:
+    """The arrays that these fields put into ``extras``."""
+    return {**fields, **{f"next_{name}": column for name, column in fields.items() if column.successor}}
+
+
+def successor(key: Key) -> Key:
+    return ("next_obs", *key[1:]) if key[0] == "obs" else ("extras", f"next_{key[1]}")
+
+
+def with_following(blocks: Iterable[Block]) -> Iterator[tuple[Block, Block | None]]:
+    for block, following in itertools.pairwise(itertools.chain(blocks, [None])):
+        assert block is not None
+        yield block, following
+
+
+def close_breaks(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Truncate wherever the next row does not start from this row's successor, so no window spans a jump."""
+    for block, following in with_following(blocks):
+        arrays = block.arrays
+        broken = np.zeros(len(block.rows), bool)
+        broken[-1] = following is None
+        for key in arrays:
+            if key[0] == "obs":
+                reached = arrays[successor(key)]
+                broken[:-1] |= _differs(reached[:-1], arrays[key][1:])
+                if following is not None:
+                    broken[-1:] |= _differs(reached[-1:], following.arrays[key][:1])
+        truncated = arrays[TRUNCATED] | (broken & ~arrays[TERMINATED])
+        yield block._replace(arrays={**arrays, TRUNCATED: truncated})
+
+
+def _differs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.dtype != b.dtype:  # the same value, saved at two precisions, is no jump
+        with np.errstate(all="ignore"):
+            a, b = a.astype(np.float32), b.astype(np.float32)
+    found = np.zeros(len(a), bool)
+    if a.size:
+        found[np.flatnonzero(a.reshape(-1) != b.reshape(-1)) // (a.size // len(a))] = True
+    return found
+
+
+def flatten(tree: Any, key: Key) -> dict[Key, Any]:
+    """The leaves of nested dicts and tuples."""
+    if not isinstance(tree, dict | tuple):
+        return {key: tree}
+    parts = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return {inner: leaf for name, part in parts for inner, leaf in flatten(part, (*key, name)).items()}
+
+
+def nested_name(name: str, path: Key) -> str:
+    """The key in a file of a part of a Dict or Tuple, spelled as Minari does."""
+    return "/".join([name, *(f"_index_{part}" if isinstance(part, int) else part for part in path)])
+
+
+def nested_path(name: str) -> Key:
+    """The inverse of ``nested_name``, without the first name."""
+    parts = name.split("/")[1:]
+    return tuple(
+        int(part[7:]) if part.startswith("_index_") and part[7:].isdigit() else part for part in parts
+    )
+
+
+def check_numbers(path: Path | str, name: str, array: Any) -> None:
+    if array.dtype.kind == "O":
+        raise HarnessError(
+            f"{path}: '{name}' holds pickled or ragged objects, which are never loaded, since unpickling can "
+            "run code. Save it as one array of numbers."
+        )
+    if array.dtype.kind not in "biuf":
+        raise HarnessError(
+            f"{path}: '{name}' holds {array.dtype}, not numbers. Save it as an array of numbers."
+        )
+    if not array.shape:
+        raise HarnessError(f"{path}: '{name}' is a single value. It needs one row for each transition.")
+    if 0 in array.shape[1:]:
+        raise HarnessError(f"{path}: '{name}' has shape {array.shape}, so its rows are empty.")
+
+
+def scalars(path: Path | str, name: str, array: np.ndarray) -> np.ndarray:
+    if array.size != len(array):
+        raise HarnessError(
+            f"{path}: '{name}' has rows of shape {array.shape[1:]}. It needs one number a row."
+        )
+    return array.reshape(-1)
+
+
+def flags(path: Path | str, name: str, array: np.ndarray, first_row: int = 0) -> np.ndarray:
+    values = scalars(path, name, array)
+    if values.dtype != bool and (wrong := np.flatnonzero((values != 0) & (values != 1))).size:
+        raise HarnessError(
+            f"{path}: '{name}', row {first_row + wrong[0]}, is {values[wrong[0]]}. A flag must be 0 or 1."
+        )
+    return values != 0

@@ -1,0 +1,81 @@
+"""What our exports record beside the arrays, and which recorded envs are safe to build."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness import params, spaces
+from harness.archive import Damaged
+from harness.datasets.source import Source, column_names, reading
+from harness.errors import HarnessError
+
+if TYPE_CHECKING:
+    from harness.datasets.dataset import Dataset
+
+VERSION = 1
+NAME = "replay_harness"  # of the HDF5 attribute, the .npz member, the BCQ side file and the Minari key
+
+_PLAIN_ID = re.compile(r"[\w-]+(/[\w.-]+)?|[\w.-]+")
+_TRUSTED_WRAPPER = re.compile(
+    r"((gymnasium\.wrappers|minigrid\.wrappers|harness\.envs(\.[a-z_]+)?)[.:])?[A-Z]\w*"
+)
+
+
+def make(dataset: Dataset) -> str:
+    return json.dumps(
+        {
+            "version": VERSION,
+            "observation_space": spaces.to_json(dataset.observation_space),
+            "action_space": spaces.to_json(dataset.action_space),
+            "columns": list(column_names(dataset.stored_fields)),
+            "env": params.plain(dataset.env),
+            "reference_scores": dataset.reference_scores,
+        }
+    )
+
+
+def parse(path: Path | str, text: str | bytes | None) -> dict[str, Any]:
+    """The record, or an empty one for a file that another program wrote."""
+    if text is None:
+        return {}
+    with reading(path, f"its '{NAME}' record"):
+        record: dict[str, Any] = json.loads(text)
+        if not isinstance(record["version"], int):
+            raise Damaged(f"{path} is damaged: it has no format version.")
+        if record["version"] > VERSION:
+            raise HarnessError(
+                f"{path} has dataset format {record['version']}, and this release reads up to {VERSION}. "
+                "Upgrade replay-harness to open it."
+            )
+        return record
+
+
+def apply(record: Mapping[str, Any], source: Source) -> None:
+    if not record:
+        return
+    with reading(source.path, f"its '{NAME}' record"):
+        source.observation_space = spaces.from_json(record["observation_space"])
+        source.action_space = spaces.from_json(record["action_space"])
+        source.env = None if record["env"] is None else dict(record["env"])
+        if record["reference_scores"] is not None:
+            random, expert = record["reference_scores"]
+            source.reference_scores = float(random), float(expert)
+
+
+def is_safe(env: Mapping[str, Any]) -> bool:
+    """Whether building this env imports nothing that the data's author chose."""
+    if not isinstance(env.get("id"), str) or not _PLAIN_ID.fullmatch(env["id"]):
+        return False
+    wrappers = env.get("wrappers") or []
+    # Hydra would resolve an interpolation, and `${oc.env:NAME}` reads the environment.
+    return "${" not in str(env) and isinstance(wrappers, list) and all(map(_is_trusted, wrappers))
+
+
+def _is_trusted(wrapper: Any) -> bool:
+    if isinstance(wrapper, Mapping) and len(wrapper) == 1:
+        (wrapper,) = wrapper
+    return isinstance(wrapper, str) and bool(_TRUSTED_WRAPPER.fullmatch(wrapper))

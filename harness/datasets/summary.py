@@ -1,0 +1,35 @@
+"""A dataset in a few lines of text."""
+
+from __future__ import annotations
+
+from harness.datasets.dataset import Dataset
+
+
+def describe(dataset: Dataset) -> str:
+    returns, lengths = dataset.episode_returns, dataset.episode_lengths
+    ends = f"{dataset.terminations:,} terminated, {len(lengths) - dataset.terminations:,} truncated"
+    lines = [("path", path) for path in dataset.paths]
+    lines += [
+        ("layout", dataset.layout),
+        ("transitions", f"{len(dataset):,}"),
+        ("episodes", f"{len(lengths):,} ({ends})"),
+        ("length", f"mean {lengths.mean():,.1f}, min {lengths.min():,}, max {lengths.max():,}"),
+        (
+            "return",
+            f"mean {returns.mean():,.2f}, std {returns.std():,.2f}, "
+            f"min {returns.min():,.2f}, max {returns.max():,.2f}",
+        ),
+        ("reward sum", f"{returns.sum():,.2f}"),
+        ("observations", " ".join(str(dataset.observation_space).split())),
+        ("actions", " ".join(str(dataset.action_space).split())),
+    ]
+    if dataset.stored_fields:
+        listed = (f"{name} {column.shape} {column.dtype}" for name, column in dataset.stored_fields.items())
+        lines.append(("columns", ", ".join(listed)))
+    if dataset.env:
+        lines.append(("env", str(dataset.env.get("id"))))
+    if dataset.reference_scores:
+        lines.append(("reference", "random {:,.2f}, expert {:,.2f}".format(*dataset.reference_scores)))
+    lines.append(("fingerprint", dataset.fingerprint))
+    lines += [("warning", warning) for warning in dataset.warnings]
+    return "\n".join(f"{name:<14}{text}" for name, text in lines)

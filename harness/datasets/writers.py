@@ -1,0 +1,168 @@
+"""Streams a dataset into each layout, in a scratch folder that ``export`` then moves into place."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import gymnasium
+import numpy as np
+
+from harness import spaces
+from harness.buffers.spec import Field
+from harness.datasets import arrays, minari_format, source, stamp
+from harness.datasets.dataset import Dataset
+from harness.datasets.source import Transitions
+from harness.errors import HarnessError, require
+
+_D4RL_NAMES = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts", "infos")
+
+
+def _d4rl_chunks(dataset: Dataset) -> Iterator[dict[str, np.ndarray]]:
+    for chunk in dataset.chunks(dataset.stored_fields):
+        leaves = source.flatten(dict(zip(_D4RL_NAMES, chunk, strict=True)), ())
+        yield {source.nested_name(str(key[0]), key[1:]): array for key, array in leaves.items()}
+
+
+def hdf5(dataset: Dataset, path: Path) -> None:
+    h5py = require("h5py", "data", "Writing HDF5")
+    # From format 1.8 on, HDF5 has checksums on its own structure; Fletcher-32 adds them to the data.
+    with h5py.File(path, "w", libver=("v108", "v108"), locking=False) as file:
+        file.attrs[stamp.NAME] = np.bytes_(stamp.make(dataset))
+        start, stored = 0, {}
+        for chunk in _d4rl_chunks(dataset):
+            for name, array in chunk.items():
+                if name not in stored:
+                    shape, rows = array.shape[1:], min(len(dataset), max(1, 2**18 // max(1, array[0].nbytes)))
+                    stored[name] = file.create_dataset(
+                        name, (len(dataset), *shape), array.dtype, chunks=(rows, *shape), fletcher32=True
+                    )
+                stored[name][start : start + len(array)] = array
+            start += len(chunk["rewards"])
+
+
+def _npy_files(folder: Path, rows: int, chunks: Iterable[Mapping[str, np.ndarray]]) -> dict[str, Path]:
+    files: dict[str, IO[bytes]] = {}
+    with contextlib.ExitStack() as stack:
+        for chunk in chunks:
+            for name, array in chunk.items():
+                if name not in files:
+                    files[name] = stack.enter_context((folder / f"{len(files)}.part").open("wb"))
+                    header = np.lib.format.header_data_from_array_1_0(array)
+                    np.lib.format.write_array_header_1_0(
+                        files[name], {**header, "shape": (rows, *array.shape[1:])}
+                    )
+                files[name].write(array.tobytes())
+    return {name: Path(file.name) for name, file in files.items()}
+
+
+def npz(dataset: Dataset, path: Path) -> None:
+    with zipfile.ZipFile(path, "w") as bundle:
+        for name, file in _npy_files(path.parent, len(dataset), _d4rl_chunks(dataset)).items():
+            bundle.write(file, f"{name}.npy")
+            file.unlink()
+        with bundle.open(f"{stamp.NAME}.npy", "w") as member:
+            np.save(member, np.bytes_(stamp.make(dataset)))
+
+
+def _bcq_chunks(dataset: Dataset) -> Iterator[dict[str, np.ndarray]]:
+    for chunk in dataset.chunks(dataset.stored_fields):
+        # BCQ's own files cannot show a time limit after which the env restarts in the same state.
+        core = (chunk.obs, chunk.action, chunk.next_obs, chunk.reward, ~chunk.terminated, chunk.truncated)
+        found = {}
+        for name, array in zip((*arrays.BCQ_NAMES, "timeout"), core, strict=True):
+            if array.dtype.kind in "iu" and max(-int(array.min()), int(array.max())) > 2**53:
+                raise HarnessError(f"BCQ's float64 cannot hold the integers in '{name}'. Use --format d4rl.")
+            found[name] = array.reshape(len(array), -1).astype(np.float64)
+        for name in chunk.extras:
+            if "/" in name or name in (*found, "ptr") or name.endswith("_not_done"):
+                raise HarnessError(f"BCQ's file names cannot hold the column '{name}'. Use --format d4rl.")
+        yield found | chunk.extras
+
+
+def bcq(dataset: Dataset, prefix: Path) -> None:
+    for name, file in _npy_files(prefix.parent, len(dataset), _bcq_chunks(dataset)).items():
+        file.rename(arrays.bcq_file(prefix, name))
+    np.save(arrays.bcq_file(prefix, "ptr"), len(dataset))
+    arrays.bcq_file(prefix, stamp.NAME).write_text(stamp.make(dataset))
+
+
+def _episodes(chunks: Iterable[Transitions]) -> Iterator[Transitions]:
+    pieces = []
+    for chunk in chunks:
+        ends = chunk.terminated | chunk.truncated
+        start = 0
+        for stop in np.union1d(np.flatnonzero(ends) + 1, [len(ends)]):
+            pieces.append(spaces.tree_map(lambda array, rows=slice(start, stop): array[rows], tuple(chunk)))
+            start = stop
+            if ends[stop - 1]:
+                yield Transitions(*spaces.tree_map(lambda *parts: np.concatenate(parts), *pieces))
+                pieces = []
+
+
+def _with_last(values: np.ndarray, successors: np.ndarray) -> np.ndarray:
+    return np.concatenate([values, successors[-1:]])
+
+
+def _infos(extras: Mapping[str, np.ndarray], fields: Mapping[str, Field]) -> dict[str, np.ndarray]:
+    infos = {}
+    for name, column in fields.items():
+        infos[name] = extras[name]
+        if column.successor:
+            infos[name] = _with_last(extras[name], extras[f"next_{name}"])
+            if not np.array_equal(infos[name][1:], extras[f"next_{name}"], equal_nan=True):
+                raise HarnessError(
+                    f"Minari cannot hold 'next_{name}', which differs from the next row's '{name}'. "
+                    "Use --format d4rl."
+                )
+    return infos
+
+
+def _env_spec(env: Mapping[str, Any] | None) -> str | None:
+    """The env as Minari rebuilds it, unless our wrappers stood between it and the data."""
+    if not env or env.get("wrappers") or env.get("frame_stack", 1) != 1:
+        return None
+    spec = gymnasium.registry.get(str(env.get("id")).rpartition(":")[2])
+    if spec is None:
+        return None
+    kwargs = {**spec.kwargs, **(env.get("kwargs") or {})}
+    limit = env.get("max_episode_steps") or spec.max_episode_steps
+    try:
+        return dataclasses.replace(spec, kwargs=kwargs, max_episode_steps=limit).to_json()
+    except (TypeError, ValueError):  # registered with a function or an array, which JSON cannot hold
+        return None
+
+
+def minari(dataset: Dataset, folder: Path, dataset_id: str) -> None:
+    # Not `create_dataset_from_buffers`: it writes only under Minari's root, and builds the env.
+    storage = minari_format.library("minari.dataset.minari_storage").MinariStorage.new(
+        folder, dataset.observation_space, dataset.action_space, data_format="hdf5", jpeg_encoding=False
+    )
+    metadata: dict[str, Any] = {
+        "dataset_id": dataset_id,
+        "minari_version": minari_format.library().__version__,
+        stamp.NAME: stamp.make(dataset),
+    }
+    if spec := _env_spec(json.loads(metadata[stamp.NAME])["env"]):
+        metadata["env_spec"] = spec
+    if dataset.reference_scores:
+        metadata["ref_min_score"], metadata["ref_max_score"] = dataset.reference_scores
+    storage.update_metadata(metadata)
+    episode_buffer = minari_format.library("minari.data_collector").EpisodeBuffer
+    storage.update_episodes(
+        episode_buffer(
+            id=index,
+            observations=spaces.tree_map(_with_last, episode.obs, episode.next_obs),
+            actions=episode.action,
+            rewards=episode.reward,
+            terminations=episode.terminated,
+            truncations=episode.truncated,
+            infos=_infos(episode.extras, dataset.stored_fields),
+        )
+        for index, episode in enumerate(_episodes(dataset.chunks(dataset.stored_fields)))
+    )
