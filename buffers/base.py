@@ -180,7 +180,7 @@ class RingBuffer:
         )
 
     def update_priorities(self, ids: Any, errors: Any) -> None:
-        """Hand back TD errors. Padding (id -1) and evicted ids are ignored; of a repeated id, the larger wins."""
+        """Hand back TD errors. Padding (-1) and evicted ids are ignored; for a repeat, the larger wins."""
         if not self._on_feedback:
             return
         ids, errors = as_ids(ids), np.array(errors, np.float64, order="C")
@@ -277,7 +277,8 @@ class RingBuffer:
             if getattr(self.spec, name) > 1
         }
         settings = "".join(f", {name}={value!r}" for name, value in shown.items())
-        return f"{type(self).__name__}({len(self):,} of {self.capacity:,} transitions, {pretty(self.nbytes)}{settings})"
+        fill = f"{len(self):,} of {self.capacity:,} transitions"
+        return f"{type(self).__name__}({fill}, {pretty(self.nbytes)}{settings})"
 
 
 def as_priorities(values: Any, shape: tuple[int, ...]) -> np.ndarray:

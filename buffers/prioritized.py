@@ -10,7 +10,7 @@ from harness.buffers import Batch, RingBuffer, Selection, Spec, SumTree, registe
 from harness.buffers.base import as_priorities
 from harness.buffers.native import kernel
 from harness.buffers.ranking import Ranking
-from harness.buffers.sumtree import GREATEST, LEAST, MAX_MASS, SUM, Tree, assign, descend
+from harness.buffers.sumtree import GREATEST, LEAST, MAX_MASS, SUM, Tree, assign, draw
 from harness.params import Fraction, NonNegative, Positive
 
 Array = np.ndarray
@@ -185,29 +185,3 @@ def _update(
         values[i] = min(priority**alpha, MAX_MASS)
     assign(nodes, levels, np.int64(SUM), slots, values)
     return highest
-
-
-@kernel
-def draw(
-    nodes: Array,
-    levels: Array,
-    draws: Array,
-    stratified: bool,
-    beta: float,
-    least: float,
-    start: int,
-    capacity: int,
-) -> Array:
-    """Turn uniform draws into ids, leaving the weights in ``draws``. ``least=0`` means the batch's least mass."""
-    n, total = len(draws), nodes[-1]
-    for i in range(n):
-        draws[i] = ((draws[i] + i) / n if stratified else draws[i]) * total
-    ids = descend(nodes, levels, draws)
-    if least == 0:
-        least = np.inf
-        for i in range(n):
-            least = min(least, nodes[ids[i]])
-    for i in range(n):
-        draws[i] = (least / nodes[ids[i]]) ** beta
-        ids[i] = start + (ids[i] - start) % capacity
-    return ids

@@ -60,9 +60,7 @@ class Spec:
     def _checked(self, name: str) -> Field:
         given = self.fields[name]
         if not isinstance(given, Field) or np.dtype(given.dtype).kind not in "biuf":
-            raise HarnessError(
-                f"fields['{name}'] must be a Field of numbers, such as Field((3,), 'float32')."
-            )
+            raise HarnessError(f"fields['{name}'] must be a Field of numbers, like Field((3,), 'float32').")
         base = self.fields.get(name.removeprefix("next_")) if name.startswith("next_") else None
         if name in _RESERVED or getattr(base, "successor", False):
             raise HarnessError(f"The name '{name}' is taken by another column. Rename this field.")

@@ -123,14 +123,18 @@ class Store:
             remaining < 0, to_head, np.minimum(remaining, to_head)
         ) * envs
 
+    def rewards(self, ids: np.ndarray) -> np.ndarray:
+        """The one-step rewards."""
+        return self._header(ids, REWARD, np.float32)
+
     def flags(self, ids: np.ndarray) -> np.ndarray:
         return self.rows[ids % len(self.rows), FLAGS]
 
     def _header(self, ids: np.ndarray, offset: int, dtype: Any) -> np.ndarray:
-        return view(self.rows, offset, dtype)[ids % len(self.rows)]
+        return self.rows.view(dtype)[ids % len(self.rows), offset // 4]
 
     def windows(self, starts: np.ndarray, length: int) -> np.ndarray:
-        """``[n, length]`` ids that run on from each start, with -1 past its episode's end or the newest row."""
+        """``[n, length]`` ids from each start on, with -1 past its episode's last stored step."""
         return kernels.windows(self.rows, self.num_envs, self.end, starts, length)
 
     def gather(self, ids: np.ndarray, *, n_step: int | None = None, padded: bool = False) -> Batch:
@@ -176,7 +180,7 @@ class Store:
         return self._plans[shape]
 
     def transitions(self, ids: Any) -> dict[str, Any]:
-        """One-step rows as they were added, keyed like the arguments of ``add``. A break reads as truncated."""
+        """One-step rows, keyed like the arguments of ``add``. A break reads as truncated."""
         batch = self.gather(as_ids(ids), n_step=1)
         flags = self.flags(batch.ids)
         columns = {name: getattr(batch, name) for name in ("obs", "action", "reward", "next_obs")}

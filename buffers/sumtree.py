@@ -79,6 +79,35 @@ def descend(nodes: Array, levels: Array, masses: Array) -> Array:
     return slots
 
 
+@kernel
+def draw(
+    nodes: Array,
+    levels: Array,
+    draws: Array,
+    stratified: bool,
+    beta: float,
+    least: float,
+    start: int,
+    capacity: int,
+) -> Array:
+    """Turn uniform draws into ids, leaving their weights in ``draws``.
+
+    The weights are relative to the mass ``least``, or if that is 0 to the least that was drawn.
+    """
+    n, total = len(draws), nodes[-1]
+    for i in range(n):
+        draws[i] = ((draws[i] + i) / n if stratified else draws[i]) * total
+    ids = descend(nodes, levels, draws)
+    if least == 0:
+        least = np.inf
+        for i in range(n):
+            least = min(least, nodes[ids[i]])
+    for i in range(n):
+        draws[i] = (least / nodes[ids[i]]) ** beta
+        ids[i] = start + (ids[i] - start) % capacity
+    return ids
+
+
 class Tree:
     def __init__(self, size: int, kind: int) -> None:
         self.size, self.kind = params.convert(size, params.Count, "size"), kind

@@ -1,0 +1,111 @@
+"""Hindsight experience replay (Andrychowicz et al. 2017), for envs with Gymnasium-Robotics' goal interface."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium.spaces import Dict
+
+from harness import spaces
+from harness.buffers import Batch, RingBuffer, Selection, Spec, register
+from harness.errors import HarnessError, Unsupported
+from harness.params import Fraction
+
+Array = np.ndarray
+
+
+@register("hindsight")
+class Hindsight(RingBuffer):
+    """Replays transitions as if the goal had been one that their episode did achieve."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        rng: np.random.Generator,
+        *,
+        strategy: Literal["future", "final", "episode"] = "future",
+        relabel: Fraction = 0.8,
+        **base: Any,
+    ) -> None:
+        space = spec.observation_space
+        if not isinstance(space, Dict) or not {"achieved_goal", "desired_goal"} <= set(space.spaces):
+            raise Unsupported(
+                "buffer=hindsight needs a goal env, whose observations are Dicts with 'achieved_goal' and "
+                f"'desired_goal'. This env's are {space}."
+            )
+        achieved, desired = space["achieved_goal"], space["desired_goal"]
+        if achieved.shape is None or achieved.shape != desired.shape:
+            raise Unsupported(
+                f"buffer=hindsight needs goals that are arrays of one shape, not {achieved} and {desired}."
+            )
+        if spec.compute_reward is None:
+            raise Unsupported(
+                "buffer=hindsight needs the env's compute_reward(achieved_goal, desired_goal, info)."
+            )
+        super().__init__(spec, rng, **base)
+        self.strategy, self.relabel = strategy, relabel
+
+    def select(self, n: int, progress: float) -> Selection:
+        return Selection(self.uniform_ids(n))
+
+    def sample(self, n: int, progress: float = 0.0) -> Batch:
+        batch = super().sample(n, progress)
+        rows = np.flatnonzero(self.rng.random(len(batch)) < self.relabel)
+        if len(rows):
+            goals = self._goals(batch.ids[rows])
+            self._replay(batch, rows, goals)
+            for obs in (batch.obs, batch.next_obs):
+                obs["desired_goal"][rows] = goals[:, None] if self.spec.frame_stack > 1 else goals
+        return batch
+
+    def _goals(self, ids: Array) -> Array:
+        first, last = self.store.episode(ids)
+        if self.strategy != "final":
+            envs, earliest = self.spec.num_envs, ids if self.strategy == "future" else first
+            choices = (last - earliest) // envs + 1
+            last = earliest + envs * (self.rng.random(len(ids)) * choices).astype(np.int64)
+        return self._achieved(self.store.gather(last, n_step=1))
+
+    def _achieved(self, steps: Batch) -> Array:
+        goals = steps.next_obs["achieved_goal"]
+        return goals[:, -1] if self.spec.frame_stack > 1 else goals
+
+    def _replay(self, batch: Batch, rows: Array, goals: Array) -> None:
+        """Work out these rows' n-step transitions again, now that the new goals may end them sooner."""
+        spec = self.spec
+        assert spec.compute_reward is not None
+        batch.reward[rows] = 0
+        for k, ids in enumerate(self.store.windows(batch.ids[rows], spec.n_step).T):
+            going = ids >= 0
+            if k:
+                going &= batch.discount[rows] > 0
+            if not going.any():
+                break
+            here, step = rows[going], self.store.gather(ids[going], n_step=1)
+            achieved = self._achieved(step)
+            reward = _evaluate(spec.compute_reward, achieved, goals[going])
+            if not np.isfinite(reward).all():
+                raise HarnessError("The env's compute_reward returned NaN or infinity for a relabelled goal.")
+            if spec.compute_terminated is not None:
+                step.discount = spec.gamma * (_evaluate(spec.compute_terminated, achieved, goals[going]) == 0)
+            batch.reward[here] += spec.gamma**k * reward
+            batch.discount[here] = spec.gamma**k * step.discount
+            if spec.n_step > 1:
+                for path, _ in spaces.leaves(spec.observation_space):
+                    spaces.pick(batch.next_obs, path)[here] = spaces.pick(step.next_obs, path)
+                for column in self.store.layout.paired:
+                    batch.extras[f"next_{column.name}"][here] = step.extras[f"next_{column.name}"]
+
+
+def _evaluate(function: Callable[..., Any], achieved: Array, desired: Array) -> Array:
+    """One value for each pair of goals. Not every env's function takes a batch."""
+    with contextlib.suppress(ValueError, TypeError):
+        values = np.asarray(function(achieved, desired, {}), np.float64)
+        if values.shape == (len(achieved),):
+            return values
+    return np.array(
+        [function(*pair, {}) for pair in zip(achieved, desired, strict=True)], np.float64
+    ).reshape(len(achieved))
