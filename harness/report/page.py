@@ -1,0 +1,156 @@
+"""The report as one HTML file that needs no other."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from importlib import resources
+from pathlib import Path
+
+from harness.report import figures, wording
+from harness.report.analysis import ALL, Analysis
+
+_MEANINGS = {
+    "buffer/fill": "the share of the capacity in use",
+    "buffer/sample_age": "how old the replayed transitions are",
+    "buffer/replay_ratio": "transitions replayed for each one added",
+    "buffer/ess": "the effective sample size, which falls as replay concentrates on a few transitions",
+}
+
+
+def render(analysis: Analysis, images: Mapping[str, Path], command: str) -> str:
+    style = resources.files("harness.report").joinpath("page.css").read_text(encoding="utf-8")
+    body = "\n".join(_body(analysis, images, command))
+    return (
+        '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"<title>{escape(_title(analysis))}</title>\n<style>\n{style}</style>\n</head>\n"
+        f"<body>\n<main>\n{body}\n</main>\n</body>\n</html>\n"
+    )
+
+
+def _title(analysis: Analysis) -> str:
+    if not analysis.groups:
+        return "Report"
+    who = analysis.groups[0].label if len(analysis.groups) == 1 else f"{len(analysis.groups)} groups"
+    return f"{who} on {', '.join(analysis.envs) if len(analysis.envs) <= 3 else f'{len(analysis.envs)} envs'}"
+
+
+def _tag(name: str, text: str, kind: str = "") -> str:
+    attribute = f' class="{kind}"' if kind else ""
+    return f"<{name}{attribute}>{escape(text)}</{name}>"
+
+
+def _label(analysis: Analysis, label: str) -> str:
+    shade = next(figures.colour(analysis, group) for group in analysis.groups if group.label == label)
+    return f'<span class="swatch" style="background:{shade}"></span>{escape(label)}'
+
+
+def _table(table: wording.Table, analysis: Analysis | None = None) -> str:
+    """With ``analysis``, the first column names groups and the others hold numbers."""
+    head = "".join(_tag("th", cell) for cell in table[0])
+    rows = "\n".join(
+        f"<tr><td>{_label(analysis, first) if analysis else escape(first)}</td>"
+        f"{''.join(_tag('td', cell) for cell in rest)}</tr>"
+        for first, *rest in table[1:]
+    )
+    return (
+        f'<div class="scroll"><table class="{"numbers" if analysis else "words"}">'
+        f"<thead><tr>{head}</tr></thead><tbody>\n{rows}\n</tbody></table></div>"
+    )
+
+
+def _figure(image: Path | None, caption: str) -> str:
+    if image is None:
+        return ""
+    data = base64.b64encode(image.read_bytes()).decode()
+    return (
+        f'<figure><img alt="{escape(caption)}" src="data:image/png;base64,{data}">'
+        f"{_tag('figcaption', caption)}</figure>"
+    )
+
+
+def _body(analysis: Analysis, images: Mapping[str, Path], command: str) -> Iterator[str]:
+    yield _tag("h1", _title(analysis))
+    yield _tag("p", wording.count(analysis.runs), "muted")
+    yield from _verdicts(analysis)
+    if warnings := list(wording.warnings(analysis)):
+        yield f'<ul class="warnings">{"".join(_tag("li", text) for text in warnings)}</ul>'
+    if "steps" in images:
+        yield _tag("h2", "Learning curves")
+        yield _figure(
+            images["steps"],
+            "The interquartile mean over seeds, with a pointwise 95% bootstrap band from 3 seeds up. "
+            "A thin dashed line is the env's reward threshold.",
+        )
+        yield _figure(images.get("time"), "The same by wall time.")
+    if analysis.rows:
+        yield from _results(analysis, images.get("final"))
+    yield from _diagnostics(analysis, images)
+    if len(left_out := wording.left_out(analysis.runs)) > 1:
+        yield _tag("h2", "Runs that are not scored")
+        yield _table(left_out)
+    yield _tag("h2", "To reproduce")
+    yield _commands([*wording.commands(analysis.runs), command])
+
+
+def _commands(lines: Sequence[str]) -> str:
+    return f"<pre>{''.join(_tag('code', line) + chr(10) for line in lines)}</pre>"
+
+
+def _verdicts(analysis: Analysis) -> Iterator[str]:
+    yield _tag("h2", "Verdict")
+    if not analysis.verdicts:
+        yield _tag("p", wording.no_verdict(analysis))
+        return
+    yield '<ul class="verdicts">'
+    for found in analysis.verdicts.values():
+        kind = found.outcome if found.outcome in ("better", "worse") else "open"
+        badge, label = _tag("span", found.outcome, f"badge {kind}"), _label(analysis, found.group.label)
+        yield f"<li>{badge}<span><b>{label}</b> {_tag('span', wording.verdict(found), 'detail')}</span></li>"
+    yield "</ul>"
+    yield _tag(
+        "p",
+        "Verdicts compare final returns by a two-sided permutation test on ranks, at the 5% level, with p "
+        "adjusted for the number of comparisons (Holm). No clear difference does not mean no difference.",
+        "muted",
+    )
+
+
+def _results(analysis: Analysis, image: Path | None) -> Iterator[str]:
+    yield _tag("h2", "Results")
+    for env, rows in analysis.rows.items():
+        yield _tag("h3", env)
+        yield _table(wording.results(rows), analysis)
+        if env == ALL:
+            scales = (
+                f"{each.name} {wording.number(each.scale[0])} and {wording.number(each.scale[1])} "
+                f"({'random and expert' if each.referenced else 'lowest and highest seen'})"
+                for each in map(analysis.envs.__getitem__, analysis.pooled)
+            )
+            yield _tag("p", f"The returns that count as 0 and 1: {'; '.join(scales)}.", "muted")
+    yield _tag(
+        "p",
+        "IQM is the mean of the middle half of the seeds. P(improve) is the chance that a run beats one of "
+        "its baseline. The area is divided by the curve's length, so it reads as a mean return. Steps to "
+        "threshold is the median over all seeds, followed by how many got there.",
+        "muted",
+    )
+    yield _figure(image, "Each run's final return (dots), and the IQM (line) with its 95% interval (bar).")
+
+
+def _diagnostics(analysis: Analysis, images: Mapping[str, Path]) -> Iterator[str]:
+    tables = {env: wording.diagnostics(analysis.rows[env]) for env in analysis.envs}
+    tables = {env: table for env, table in tables.items() if len(table[0]) > 1}
+    if not tables:
+        return
+    yield _tag("h2", "Buffer diagnostics")
+    tags = {tag for table in tables.values() for tag in table[0]}
+    meanings = "".join(f" {tag} is {meaning}." for tag, meaning in _MEANINGS.items() if tag in tags)
+    yield _tag("p", f"The tables hold averages over the run, as the IQM over seeds.{meanings}", "muted")
+    for index, (env, table) in enumerate(tables.items()):
+        yield f"<details{'' if index else ' open'}>{_tag('summary', env)}"
+        yield _table(table, analysis)
+        yield _figure(images.get(f"diagnostics {env}"), f"Diagnostics on {env}: the IQM over seeds.")
+        yield "</details>"

@@ -1,0 +1,127 @@
+import csv
+import json
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from report_runs import analysed, write_group, write_run
+
+from harness.errors import HarnessError
+from harness.report import figures, runs
+from harness.report.command import report
+
+ODD = "<b>$\\x{$ [red]é"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def table(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_sweep_becomes_a_page_figures_and_tables(tmp_path, capsys):
+    env = {"env.id": f"=1+1{ODD}"}
+    write_group(tmp_path, "uniform", [-4, -3, -2, -1], env)
+    write_group(tmp_path, ODD, [10, 20, 30, 1000], env)
+    write_run(tmp_path, 4, None, settings=env, status="failed", error=f"Boom\x1b[2J {ODD}")
+    assert report([tmp_path], None, None) == 0
+
+    out, printed = tmp_path / "report", capsys.readouterr().out
+    page = Page(out / "report.html")
+    for text in (printed, page.text):
+        assert f"buffer={ODD}" in text
+        assert "8 of 9 runs finished" in text
+        assert "4 of 5" in text
+        assert f"Boom\\x1b[2J {ODD}" in text
+    assert f"buffer={ODD}: better. Against buffer=uniform" in printed
+    assert "python -m harness --multirun buffer=uniform seed=0,1,2,3,4\n" in page.text
+    assert [tag for tag, _ in page.tags].count("b") == 1  # the verdict's own
+    links = [value for _, attrs in page.tags for key, value in attrs.items() if key in ("src", "href")]
+    assert [link[:22] for link in links] == ["data:image/png;base64,"] * 4
+    assert [path.read_bytes()[:4] for path in out.glob("*.pdf")] == [b"%PDF"] * 4
+
+    base, mine = table(out / "results.csv")
+    assert (base["env"], base["iqm"], base["seeds"], base["seeds_started"]) == (
+        f"'=1+1{ODD}",
+        "-2.5",
+        "4",
+        "5",
+    )
+    assert (mine["iqm"], mine["p_improve"], mine["verdict"]) == ("25", "1", "better")
+    assert [row["status"] for row in table(out / "runs.csv")] == ["finished"] * 8 + ["failed"]
+
+
+def test_runs_without_a_score_are_listed_with_the_reason(tmp_path):
+    write_run(tmp_path, 0, None, status="interrupted", steps=83)
+    write_run(tmp_path, 1, float("nan"))
+    write_run(tmp_path, 2, 1, version=99)
+    (write_run(tmp_path, 3, 1) / "summary.json").write_text('{"version": 1, "sta')
+    (write_run(tmp_path, 4, 1) / "config.yaml").write_text("a: [")
+    (write_run(tmp_path, 5, 1) / "summary.json").unlink()
+    (tmp_path / "stray" / "empty").mkdir(parents=True)
+    (tmp_path / "refused").mkdir()
+    refusal = {"version": 1, "status": "failed", "error": "No such buffer.", "overrides": ["buffer=x"]}
+    (tmp_path / "refused" / "summary.json").write_text(json.dumps(refusal))
+    assert report([tmp_path], tmp_path / "out", None) == 0
+    text = Page(tmp_path / "out" / "report.html").text
+    assert "0 of 7 runs finished and are scored (1 failed, 1 interrupted, 1 no score, 4 unreadable)" in text
+    for reason in ("at step 83", "is nan", "Upgrade", "summary.json is damaged", "config.yaml is damaged"):
+        assert reason in text
+    assert "No such buffer." in text
+    assert "python -m harness buffer=x\n" in text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_metrics_survive_a_resume_and_a_torn_line(tmp_path, encoding):
+    folder = write_run(tmp_path, 0, 1)
+    points = [(1, 1), (2, 99), (3, 99), (2, 2), (4, float("nan")), (5, None), (6, 6)]
+    lines = [json.dumps({"step": step, "eval/return": value}) for step, value in points]
+    (folder / "metrics.jsonl").write_text("\r\n".join([*lines, "", '{"step": 7, "ev']), encoding=encoding)
+    run = runs.read(folder)
+    np.testing.assert_equal(tuple(run.metrics["eval/return"]), ([1, 2, 6], [1, 2, 6]))
+    assert run.notes == ["Damaged lines of metrics.jsonl were skipped: 1."]
+
+
+def test_training_returns_stand_in_when_a_run_is_evaluated_once(tmp_path):
+    lines = [{"step": 1, "train/return": 2}, {"step": 9, "train/return": 4, "eval/return": 50}]
+    (write_run(tmp_path, 0, 50) / "metrics.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    assert analysed(tmp_path).rows["CartPole-v1"][0].area == 3
+
+
+def test_curves_are_never_extended_past_a_seeds_end():
+    short, long = (runs.Series(np.array(x), 10.0 * np.array(x)) for x in ([1, 3], [0, 2, 8]))
+    np.testing.assert_equal(figures.align([short, long]), ([1, 2, 3], [[10, 10], [20, 20], [30, 30]]))
+
+
+def test_overlapping_folders_and_links_are_read_once(tmp_path):
+    folder = write_run(tmp_path, 0, 1)
+    (tmp_path / "up").symlink_to(tmp_path)
+    assert [run.path for run in runs.find([tmp_path, folder])] == [folder]
+
+
+def test_wrong_folders_are_refused(tmp_path):
+    with pytest.raises(HarnessError, match="is not a folder"):
+        report([tmp_path / "missing"], None, None)
+    with pytest.raises(HarnessError, match="no runs"):
+        report([tmp_path], None, None)
+    with pytest.raises(HarnessError, match="--out"):
+        report([tmp_path], write_run(tmp_path, 0, 1) / "summary.json", None)
+
+
+def test_the_report_needs_neither_torch_nor_hydra():
+    code = "import sys, harness.report.command; print({'torch', 'hydra'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
