@@ -1,0 +1,102 @@
+"""Time and peak memory of loading a D4RL file into a buffer, against reading it with h5py alone.
+
+The targets: under twice h5py's time plus one second, and under twice the data's size in memory.
+Each measurement is a fresh process. Imports and the buffer's one-off kernel loading are left out of it.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+
+def make_file(path: Path, rows: int, successors: bool, compression: str | None) -> int:
+    """Episodes of 1,000 steps with 17 observation and 6 action floats. Returns the arrays' bytes."""
+    rng = np.random.default_rng(0)
+    states = rng.standard_normal((rows + 1, 17), np.float32)
+    arrays = {
+        "observations": states[:-1],
+        "actions": rng.uniform(-1, 1, (rows, 6)).astype(np.float32),
+        "rewards": rng.standard_normal(rows, np.float32),
+        "terminals": np.zeros(rows, bool),
+        "timeouts": np.arange(rows) % 1000 == 999,
+    }
+    if successors:
+        arrays["next_observations"] = states[1:] + arrays["timeouts"][:, None]
+    with h5py.File(path, "w") as file:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, compression=compression)
+    return sum(array.nbytes for array in arrays.values())
+
+
+def load(path: str, target: str) -> object:
+    if target == "h5py":
+        with h5py.File(path) as file:
+            return {name: array[()] for name, array in file.items()}
+    from harness.buffers import Spec, make
+    from harness.datasets import open_dataset
+
+    dataset = open_dataset([path])
+    buffer = make(target, Spec(dataset.observation_space, dataset.action_space), capacity=len(dataset))
+    for chunk in dataset.chunks():
+        buffer.extend(*chunk[:6], extras=chunk.extras)
+    return buffer.sample(256)
+
+
+def memory(name: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(name))
+
+
+def measure(path: str, warm_up: str, target: str) -> None:
+    load(warm_up, target)
+    before, start = memory("VmRSS"), time.perf_counter()
+    load(path, target)
+    print(json.dumps([time.perf_counter() - start, memory("VmHWM") - before]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--gzip", action="store_true", help="compress the file, as D4RL's own are")
+    parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if sys.platform != "linux":
+        parser.error("peak memory is read from /proc, so this needs Linux")
+    if args.measure:
+        return measure(*args.measure)
+    print("| file | data, MB | into | seconds | target | peak, MB | target |\n" + "|---" * 7 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        path, warm_up = Path(folder, "data.hdf5"), Path(folder, "small.hdf5")
+        for successors in (True, False):
+            make_file(warm_up, 2000, successors, None)
+            size = make_file(path, args.rows, successors, "gzip" if args.gzip else None) / 1e6
+            name = f"{'with' if successors else 'without'} `next_observations`"
+            for target in ("h5py", "uniform", "prioritized"):
+                command = [sys.executable, __file__, "--measure", str(path), str(warm_up), target]
+                seconds, peak = json.loads(subprocess.check_output(command))
+                if target == "h5py":
+                    allowed = 2 * seconds + 1
+                limits = ("", "") if target == "h5py" else (f"{allowed:.2f}", f"{2 * size:.0f}")
+                cells = (
+                    name,
+                    f"{size:.0f}",
+                    target,
+                    f"{seconds:.2f}",
+                    limits[0],
+                    f"{peak / 1e6:.0f}",
+                    limits[1],
+                )
+                print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""Memory and start-up time."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+from gymnasium.spaces import Box, Discrete
+
+from benchmarks import libraries
+from benchmarks.measure import OURS, Bench, figure, judged, table
+
+_KINDS = ("uniform", "prioritized", "sequential", "episodic", "graph")
+_FILLS = 10
+
+
+def _resident() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def atari_bytes(steps: int) -> float:
+    """The larger of what a full buffer says it holds, and what it adds to the process."""
+    from harness.buffers import Spec, make
+
+    length, spec = libraries.EPISODE, Spec(Box(0, 255, (4, 84, 84), np.uint8), Discrete(6), frame_stack=4)
+    frames = np.random.default_rng(0).integers(0, 256, (length + 1, 84, 84), np.uint8)
+    stacks = frames[(np.arange(length + 1)[:, None] + np.arange(-3, 1)).clip(0)]
+    zeros, ended = np.zeros(length, np.int64), np.arange(length) == length - 1
+    episode = (stacks[:-1], zeros, zeros.astype(np.float32), stacks[1:], ended, zeros.astype(bool))
+    make("uniform", spec, capacity=length).extend(*episode)  # loads the kernels, which are not the buffer's
+    before = _resident()
+    buffer = make("uniform", spec, capacity=steps)
+    for _ in range(steps // length + 1):
+        buffer.extend(*episode)
+    return max(buffer.nbytes, _resident() - before)
+
+
+def resident_growth(kind: str, capacity: int) -> float:
+    """Bytes gained from the second fill to the last. Every state is new, which is the graph's worst case."""
+    from harness.buffers import Spec, make
+
+    buffer, chunk, sizes = make(kind, Spec(libraries.OBS, Discrete(4)), capacity=capacity), 1_000, []
+    for index in range(_FILLS * capacity // chunk):
+        steps = libraries.episodes(chunk, length=50, seed=index)
+        buffer.extend(*steps._replace(action=(4 * steps.action[:, 0]).astype(np.int64)))
+        batch = buffer.sample(libraries.BATCH)
+        buffer.update_priorities(batch.ids, batch.reward)
+        if (index + 1) * chunk % capacity == 0:
+            sizes.append(_resident())
+    return sizes[-1] - sizes[1]
+
+
+def memory(bench: Bench, atari_steps: int) -> None:
+    bench.stop(OURS)  # memory that an old process has freed would hide what a buffer takes
+    capacity = 2_000 if bench.quick else 50_000
+    gains = {kind: bench.call(OURS, resident_growth, kind, capacity) / 1e6 for kind in _KINDS}
+    table(
+        f"Resident memory gained from the 2nd fill to the {_FILLS}th, capacity {capacity:,}",
+        ["buffer", "gain", "target", "met"],
+        [[kind, *judged(gain, 1, " MB", most=True)] for kind, gain in gains.items()],
+    )
+    size = bench.call(OURS, atari_bytes, atari_steps) / 1e9
+    table(
+        f"Atari frames of 4x84x84, in episodes of {libraries.EPISODE:,} steps",
+        ["steps stored", "GB", "for 1,000,000 steps", "target", "met"],
+        [[f"{atari_steps:,}", figure(size), *judged(size * 1e6 / atari_steps, 7.3, " GB", most=True)]],
+    )
+
+
+def seconds(arguments: list[str], scratch: Path) -> float:
+    folder, start = tempfile.mkdtemp(dir=scratch), time.perf_counter()
+    subprocess.run([sys.executable, *arguments], cwd=folder, check=True)
+    return time.perf_counter() - start
+
+
+def startup(bench: Bench) -> None:
+    commands = {"python -c 'import torch'": ["-c", "import torch"]}
+    for command in ("experiment=smoke", "--help", "list"):
+        commands[f"python -m harness {command}"] = ["-m", "harness", command]
+    times = bench.medians({name: (OURS, seconds, words, bench.scratch) for name, words in commands.items()})
+    torch, smoke, *others = times.values()
+    verdicts = [["", "", ""], judged(smoke - torch, 3, " s over torch", most=True)]
+    verdicts += [judged(value, 2, " s", most=True) for value in others]
+    rows = [[f"`{name}`", figure(times[name]), *cells] for name, cells in zip(times, verdicts, strict=True)]
+    table("Start-up", ["command", "seconds", "result", "target", "met"], rows)

@@ -1,0 +1,172 @@
+"""Env steps a second beside Stable-Baselines3 and SBX, and beside the processor's matrix-product rate."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import itertools
+import math
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import harness
+from benchmarks.measure import OURS, Bench, figure, judged, microseconds, table
+
+_PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
+_CAPACITY, _LR, _EPSILON, _TARGET_EVERY = 100_000, 3e-4, 0.05, 1_000
+_measured: dict[Workload, float] = {}
+
+
+class Workload(NamedTuple):
+    agent: str
+    hidden: tuple[int, int]
+    batch: int
+    every: int
+    updates: int
+    target: float
+    steps: int  # of a peer's trial. Ours is longer by the target, so that both last about as long
+
+    def __str__(self) -> str:
+        task = "TD3 Hopper-v5" if self.agent == "td3" else f"{self.agent.upper()} CartPole-v1"
+        rate = "an update" if self.updates == 1 else f"{self.updates} updates"
+        period = "step" if self.every == 1 else f"{self.every} steps"
+        return f"{task}, {self.hidden[0]}-{self.hidden[1]}, batch {self.batch}, {rate} every {period}"
+
+
+WORKLOADS = (
+    Workload("dqn", (64, 64), 32, 4, 1, 8, 1_200),
+    Workload("dqn", (120, 84), 128, 10, 1, 4, 2_000),
+    Workload("dqn", (256, 256), 64, 256, 128, 1.1, 1_536),
+    Workload("td3", (256, 256), 256, 1, 1, 1.15, 120),
+)
+
+
+def ours(work: Workload, steps: int, scratch: Path) -> float:
+    settings = {
+        "agent": work.agent,
+        "env": "hopper" if work.agent == "td3" else "cartpole",
+        "steps": steps,
+        "agent.hidden": f"[{work.hidden[0]},{work.hidden[1]}]",
+        "agent.lr": _LR,
+        "buffer.capacity": _CAPACITY,
+        "train.n_step": 1,
+        "train.batch_size": work.batch,
+        "train.every": work.every,
+        "train.updates": work.updates,
+        "train.learning_starts": 0,
+        "eval.every": 0,
+        "eval.episodes": 1,
+        "device": "cpu",
+        "threads": 1,
+        "compile": "true",
+        "run_dir": f"'{Path(tempfile.mkdtemp(dir=scratch)) / 'run'}'",
+    }
+    if work.agent != "td3":
+        settings |= {"agent.double": "false", "agent.dueling": "false", "agent.target_every": _TARGET_EVERY}
+        settings |= {"agent.epsilon.start": _EPSILON, "agent.epsilon.end": _EPSILON}
+    summary = harness.train([f"{key}={value}" for key, value in settings.items()])
+    if summary["updates"] != (due := steps // work.every * work.updates):
+        raise RuntimeError(f"Unequal work: {summary['updates']} updates, where the peers make {due}.")
+    return summary["steps_per_second"]
+
+
+@functools.cache
+def _model(module: str, work: Workload) -> Any:
+    """A peer's agent, trained for long enough to have compiled whatever it compiles."""
+    from stable_baselines3.common.noise import NormalActionNoise
+
+    library, hidden = importlib.import_module(module), list(work.hidden)
+    if module == "sbx" and work.agent != "td3":
+        hidden = [math.isqrt(math.prod(hidden))] * 2  # its DQN has one width: keep the number of weights
+    shared = {"learning_rate": _LR, "buffer_size": _CAPACITY, "learning_starts": 0, "batch_size": work.batch}
+    shared |= {"train_freq": work.every, "gradient_steps": work.updates, "seed": 0, "device": "cpu"}
+    if work.agent == "td3":
+        noise = NormalActionNoise(np.zeros(3), np.full(3, 0.1))
+        build = functools.partial(library.TD3, "MlpPolicy", "Hopper-v5", action_noise=noise)
+    else:
+        shared |= {"exploration_initial_eps": _EPSILON, "exploration_final_eps": _EPSILON}
+        build = functools.partial(
+            library.DQN, "MlpPolicy", "CartPole-v1", target_update_interval=_TARGET_EVERY
+        )
+    model = build(policy_kwargs={"net_arch": hidden}, **shared)
+    return model.learn(20 if work.agent == "td3" else _TARGET_EVERY + 1)
+
+
+def peer(module: str, work: Workload, steps: int) -> float:
+    model = _model(module, work)
+    before, start = model.num_timesteps, time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    return (model.num_timesteps - before) / (time.perf_counter() - start)
+
+
+def _steps(bench: Bench, work: Workload, factor: float = 1) -> int:
+    return work.every * max(2, round(work.steps * factor / work.every / (10 if bench.quick else 1)))
+
+
+def _our_trial(bench: Bench, work: Workload) -> tuple[Any, ...]:
+    return OURS, ours, work, _steps(bench, work, 2 * work.target), bench.scratch
+
+
+def training(bench: Bench) -> None:
+    rows, per = [], WORKLOADS[0]._replace(agent="per")
+    for work in WORKLOADS:
+        trials = {OURS: _our_trial(bench, work)}
+        if work is WORKLOADS[0]:
+            trials["per"] = _our_trial(bench, per)
+        trials |= {name: (name, peer, module, work, _steps(bench, work)) for name, module in _PEERS.items()}
+        speeds = bench.medians(trials)
+        _measured[work], _measured[per] = speeds[OURS], speeds.get("per", _measured.get(per, math.nan))
+        ratio = speeds[OURS] / np.max([speeds[name] for name in _PEERS])
+        cells = [figure(speeds[name]) for name in (OURS, *_PEERS)]
+        rows.append([str(work), *cells, *judged(ratio, work.target, "x")])
+    bench.stop("SBX")
+    header = ["workload", OURS, *_PEERS, "against the faster", "target", "met"]
+    note = "SBX's DQN takes one width for both layers, so it runs 100-100 in place of 120-84."
+    table("Training, env steps a second", header, rows, note)
+    plain, prioritized = _measured[WORKLOADS[0]], _measured[per]
+    row = [figure(plain), figure(prioritized), *judged(prioritized / plain, 0.85, "x")]
+    table("Prioritized replay on the first workload", ["dqn", "per", "ratio", "target", "met"], [row])
+
+
+def flops(work: Workload) -> float:
+    """Operations in the matrix products of the updates, for each env step."""
+
+    def layers(inputs: int, outputs: int) -> list[int]:
+        return [2 * a * b for a, b in itertools.pairwise([inputs, *work.hidden, outputs])]
+
+    def trained(net: list[int]) -> int:
+        return 3 * sum(net) - net[0]  # forward, and gradients for the weights and for all but the first input
+
+    if work.agent == "td3":
+        actor, critic = layers(11, 3), layers(14, 1)
+        row = sum(actor) + 2 * sum(critic) + 2 * trained(critic) + (trained(actor) + 2 * sum(critic)) / 2
+    else:
+        row = sum(layers(4, 2)) + trained(layers(4, 2))
+    return row * work.batch * work.updates / work.every
+
+
+def product_rate(rows: int, width: int) -> float:
+    """Float32 operations a second."""
+    import torch
+
+    left, right, out = torch.randn(rows, width), torch.randn(width, width), torch.empty(rows, width)
+    return 2e6 * rows * width**2 / microseconds(lambda: torch.mm(left, right, out=out), 0.1)
+
+
+def matmul(bench: Bench) -> None:
+    rows = []
+    for work in WORKLOADS[2:]:
+        trials = {"rate": (OURS, product_rate, work.batch, work.hidden[0])}
+        if work not in _measured:
+            trials[OURS] = _our_trial(bench, work)
+        found = bench.medians(trials)
+        speed, ceiling = found[OURS] if OURS in found else _measured[work], found["rate"] / flops(work)
+        cells = (found["rate"] / 1e9, flops(work) / 1e6, ceiling, speed, 100 * speed / ceiling)
+        rows.append([str(work), *map(figure, cells)])
+    header = ["workload", "GFLOP/s", "MFLOP a step", "steps a second at that rate", "measured", "%"]
+    note = "The rate is that of `torch.mm` alone, on the hidden layer's shape."
+    table("The wide workloads against the matrix-product rate", header, rows, note)
