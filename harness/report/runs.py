@@ -175,6 +175,8 @@ def _read_metrics(run: Run) -> None:
         rows.append(row)
     if damaged:
         run.notes.append(f"Damaged lines of metrics.jsonl were skipped: {damaged}.")
+    elif not rows:
+        run.notes.append("It has no curves, as metrics.jsonl is empty.")
     columns: dict[str, dict[float, float]] = defaultdict(dict)
     for row in rows:
         step = row.pop("step")

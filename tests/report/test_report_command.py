@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import subprocess
 import sys
@@ -111,6 +112,14 @@ def test_overlapping_folders_and_links_are_read_once(tmp_path):
     folder = write_run(tmp_path, 0, 1)
     (tmp_path / "up").symlink_to(tmp_path)
     assert [run.path for run in runs.find([tmp_path, folder])] == [folder]
+
+
+def test_empty_metrics_and_an_ascii_terminal_do_not_stop_the_report(tmp_path, monkeypatch):
+    (write_run(tmp_path, 0, 1, settings={"buffer.name": "é"}) / "metrics.jsonl").write_text("")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "ascii"))
+    report([tmp_path], None, None)
+    assert b"buffer=\\xe9" in printed.getvalue()
+    assert b"metrics.jsonl is empty" in printed.getvalue()
 
 
 def test_wrong_folders_are_refused(tmp_path):
