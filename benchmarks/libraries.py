@@ -13,6 +13,7 @@ from gymnasium.spaces import Box
 OBS, ACTION = Box(-np.inf, np.inf, (17,), np.float32), Box(-1, 1, (6,), np.float32)
 BATCH, WINDOWS, LENGTH, EPISODE = 256, 32, 32, 1_000
 ALPHA, BETA = 0.6, 0.4
+_SETTINGS: dict[str, Any] = {"prioritized": {"alpha": ALPHA, "beta": BETA}, "sequential": {"length": LENGTH}}
 
 Operations = dict[str, Callable[[], object]]
 
@@ -50,8 +51,7 @@ def _errors() -> Callable[[], np.ndarray]:
 def ours(kind: str, size: int) -> Operations:
     from harness.buffers import Spec, make
 
-    settings = {"prioritized": {"alpha": ALPHA, "beta": BETA}, "sequential": {"length": LENGTH}}
-    buffer = make(kind, Spec(OBS, ACTION), capacity=size, **settings.get(kind, {}))
+    buffer = make(kind, Spec(OBS, ACTION), capacity=size, **_SETTINGS.get(kind, {}))
     data, step, errors = episodes(min(size, 100_000)), _stream(tuple), _errors()
     while len(buffer) < size:
         buffer.extend(*data)

@@ -10,6 +10,7 @@ import re
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def main() -> int:
     chosen = [name for name in _SECTIONS if name in (args.sections or _SECTIONS)]
     rounds = args.rounds or (1 if args.quick else 3)
     atari_steps = args.atari_steps or (2_000 if args.quick else 100_000)
-    sections = {
+    sections: dict[str, Callable[[Bench], None]] = {
         "training": training.training,
         "matmul": training.matmul,
         "buffers": operations.buffers,

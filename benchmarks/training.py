@@ -82,8 +82,9 @@ def _model(module: str, work: Workload) -> Any:
     library, hidden = importlib.import_module(module), list(work.hidden)
     if module == "sbx" and work.agent != "td3":
         hidden = [math.isqrt(math.prod(hidden))] * 2  # its DQN has one width: keep the number of weights
-    shared = {"learning_rate": _LR, "buffer_size": _CAPACITY, "learning_starts": 0, "batch_size": work.batch}
-    shared |= {"train_freq": work.every, "gradient_steps": work.updates, "seed": 0, "device": "cpu"}
+    shared: dict[str, Any] = {"learning_rate": _LR, "buffer_size": _CAPACITY, "seed": 0, "device": "cpu"}
+    shared |= {"learning_starts": 0, "batch_size": work.batch}
+    shared |= {"train_freq": work.every, "gradient_steps": work.updates}
     if work.agent == "td3":
         noise = NormalActionNoise(np.zeros(3), np.full(3, 0.1))
         build = functools.partial(library.TD3, "MlpPolicy", "Hopper-v5", action_noise=noise)

@@ -13,7 +13,7 @@ from harness.params import Count, convert
 Observation = dict[str, np.ndarray]
 
 
-class BitFlip(gym.Env[Observation, int]):
+class BitFlip(gym.Env):
     """Flip one bit a step until the bits equal the goal, which random play almost never reaches.
 
     A step costs 1 unless it reaches the goal. An episode is truncated after ``bits`` steps, which always

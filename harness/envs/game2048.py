@@ -44,7 +44,7 @@ def _line(cells: bytes) -> _Line:
     return _Line((first, last), score, (first != cells) | (last != cells) << 1)
 
 
-class Game2048(gym.Env[np.ndarray, int]):
+class Game2048(gym.Env):
     """Actions 0 to 3 slide left, right, up and down. The reward is the sum of the tiles made by merging.
 
     The observation is one-hot: channel 0 is an empty cell and channel k the tile 2^k, so 32768 merges no
@@ -55,7 +55,7 @@ class Game2048(gym.Env[np.ndarray, int]):
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 8}  # noqa: RUF012
 
     def __init__(self, render_mode: str | None = None) -> None:
-        if render_mode not in (None, *self.metadata["render_modes"]):  # type: ignore[misc]
+        if render_mode not in (None, *self.metadata["render_modes"]):
             raise HarnessError(f"2048 renders as ansi or rgb_array, not {render_mode!r}.")
         self.render_mode = render_mode
         self.observation_space = gym.spaces.Box(0, 1, (4, 4, _CHANNELS), np.uint8)

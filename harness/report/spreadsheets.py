@@ -23,18 +23,11 @@ def write(analysis: Analysis, out: Path) -> None:
     tags = sorted({tag for row in rows for tag in row.diagnostics})
     _write(out / "results.csv", [(*_RESULTS, *tags), *(_result(analysis, row, tags) for row in rows)])
     places = {run: (g.label, env) for g in analysis.groups for env, runs in g.runs.items() for run in runs}
-    lines = [
-        (
-            str(run.path),
-            *places.get(run, ("", "")),
-            run.seed,
-            run.status,
-            *map(run.number, _SUMMARY),
-            run.reason,
-        )
-        for run in analysis.runs
-    ]
-    _write(out / "runs.csv", [("run", "group", "env", "seed", "status", *_SUMMARY, "reason"), *lines])
+    lines: list[Sequence[str | float]] = [("run", "group", "env", "seed", "status", *_SUMMARY, "reason")]
+    for run in analysis.runs:
+        place, numbers = places.get(run, ("", "")), [run.number(name) for name in _SUMMARY]
+        lines.append([str(run.path), *place, run.seed, run.status, *numbers, run.reason])
+    _write(out / "runs.csv", lines)
 
 
 def _result(analysis: Analysis, row: Row, tags: Sequence[str]) -> list[str | float]:
