@@ -139,7 +139,9 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
         if not isinstance(value, list | tuple):
             raise _Mismatch("a list, as in [a,b]")
         each = args[0] if args and (origin is not tuple or args[-1] is ...) else Any
-        return (list if origin is list else tuple)(convert(item, each, f"Each item of {key}") for item in value)
+        return (list if origin is list else tuple)(
+            convert(item, each, f"Each item of {key}") for item in value
+        )
     if origin is abc.Callable:
         if not callable(value):
             raise _Mismatch("a function")

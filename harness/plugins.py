@@ -79,16 +79,20 @@ def _names_another_module(name: str, path: Path) -> bool:
     return spec is not None and (spec.origin is None or Path(spec.origin).resolve() != path)
 
 
+def module_name(name: str) -> str:
+    """The name under which a module, or a plugin file with this stem, is imported."""
+    return next((real for file, real in _loaded.items() if file.stem == name), name)
+
+
 def locate(target: str, key: str) -> Any:
     """The object that ``module:name`` (or ``module.name``) stands for. ``key`` is for messages."""
-    module_name, _, name = target.rpartition(":" if ":" in target else ".")
-    if not module_name:
+    source, _, name = target.rpartition(":" if ":" in target else ".")
+    if not source:
         raise HarnessError(f"{key} must look like module:name, not '{target}'.")
-    module_name = next((real for file, real in _loaded.items() if file.stem == module_name), module_name)
     try:
-        module = importlib.import_module(module_name)
+        module = importlib.import_module(module_name(source))
     except ModuleNotFoundError as error:
         raise HarnessError(f"{key}={target}: {error}. Install it, or add plugins=FILE.py.") from error
     if not hasattr(module, name):
-        raise HarnessError(f"{key}={target}: {module_name} has no '{name}'. {suggest(name, dir(module))}")
+        raise HarnessError(f"{key}={target}: {source} has no '{name}'. {suggest(name, dir(module))}")
     return getattr(module, name)

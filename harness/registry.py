@@ -83,7 +83,9 @@ class Registry:
         return self._classes[name]
 
     def unknown(self, name: str, choices: list[str]) -> HarnessError:
-        failures = "".join(f"\nThe plugin {source} failed to import:\n{why}" for source, why in broken.items())
+        failures = "".join(
+            f"\nThe plugin {source} failed to import:\n{why}" for source, why in broken.items()
+        )
         return HarnessError(
             f"Unknown {self.kind} '{name}'. {suggest(name, choices)} "
             f"For one of your own, add plugins=FILE.py.{failures}"
@@ -120,7 +122,9 @@ class Registry:
         return found
 
     def _duplicate(self, name: str, first: str, second: str) -> DuplicateName:
-        return DuplicateName(f"Two {self.kind}s are named '{name}': {first} and {second}. Rename one of them.")
+        return DuplicateName(
+            f"Two {self.kind}s are named '{name}': {first} and {second}. Rename one of them."
+        )
 
 
 def _where(cls: type) -> str:

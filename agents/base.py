@@ -1,0 +1,79 @@
+"""What an agent is: some tensors, and two pure functions of them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from harness.buffers.spec import Batch, Spec
+from harness.registry import AGENTS
+
+register = AGENTS.register
+
+State = dict[str, Tensor]
+
+
+@dataclass
+class Context:
+    """Everything that ``act`` and ``update`` may depend on besides their state and data."""
+
+    uniform: Callable[..., Tensor]  # uniform(*shape): noise in [0, 1)
+    normal: Callable[..., Tensor]  # normal(*shape)
+    progress: Tensor  # the share of the run's env steps that is done
+    variant: Any = None  # update: what `Agent.variant` returned
+    explore: bool = False  # act: false in evaluation
+    mask: Tensor | None = None  # act: bool [envs, actions], true where legal
+    memory: Tensor | None = None  # act: the recurrent state, zero at an episode's start
+
+
+class Update(NamedTuple):
+    state: State  # the tensors that change
+    metrics: dict[str, Tensor]  # scalars, logged as train/NAME
+    errors: Tensor  # one for each row, handed back to the buffer
+
+
+class Agent(ABC):
+    """``act`` and ``update`` get tensors of fixed shapes, and change nothing themselves.
+
+    They avoid ``.item()``, branches on data and torch's own random numbers, so they can be compiled.
+    """
+
+    needs: frozenset[str] = frozenset()  # capabilities of the buffer
+    offline = False  # meant for a dataset
+    dataset_columns: tuple[str, ...] = ()  # fields that a dataset must hold itself
+    episodes = 1  # drawn for each update, if it needs "episodes"
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec  # the buffer is built from this, so an agent may add fields to it
+        self.state: State = {}
+
+    @abstractmethod
+    def act(self, state: State, obs: Any, context: Context) -> Tensor | tuple[Tensor, Tensor]:
+        """An action for each env. With a field named ``memory``, also the next recurrent state."""
+
+    @abstractmethod
+    def update(self, state: State, batch: Batch, context: Context) -> Update:
+        """One gradient step."""
+
+    def variant(self, updates: int) -> Hashable:
+        """A static flag for the update with this number. Each value is compiled separately."""
+        return None
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Uncompiled work on the sampled arrays, whose shapes may vary."""
+        return batch
+
+    def advance(self, before: int, after: int) -> None:  # noqa: B027
+        """The run's step count has moved. Periodic work, such as a target copy, goes here."""
+
+    def annotate(self, action: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Values of the agent's own fields, for transitions that are about to be stored."""
+        return {}
+
+    def study(self, dataset: Iterable[Batch]) -> None:  # noqa: B027
+        """See the whole dataset once, before training."""

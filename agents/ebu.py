@@ -1,0 +1,78 @@
+"""Episodic backward update (Lee et al. 2019)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.agents.base import Context, State, Update, register
+from harness.agents.losses import only, penalty, take
+from harness.agents.optim import gradient
+from harness.agents.qlearning import QLearning
+from harness.buffers.spec import Batch, Spec
+from harness.errors import Unsupported
+from harness.params import Count, Fraction
+from harness.spaces import tree_map
+
+
+def backward_targets(
+    next_q: np.ndarray, action: np.ndarray, reward: np.ndarray, discount: np.ndarray, beta: float
+) -> list[float]:
+    """One episode's targets. ``next_q[k]`` holds the target network's values at the state after step k."""
+    table, actions, rewards, discounts = (array.tolist() for array in (next_q, action, reward, discount))
+    y = [0.0] * len(rewards)
+    for k in reversed(range(len(y))):
+        if k + 1 < len(y):
+            table[k][actions[k + 1]] = beta * y[k + 1] + (1 - beta) * table[k][actions[k + 1]]
+        y[k] = rewards[k] + discounts[k] * max(table[k])
+    return y
+
+
+@register("ebu")
+class EBU(QLearning):
+    """Q-learning whose targets flow backwards through a whole episode."""
+
+    needs = frozenset({"episodes"})
+
+    def __init__(self, spec: Spec, *, beta: Fraction = 0.5, episodes: Count = 1, **base: Any) -> None:
+        if spec.n_step != 1:
+            raise Unsupported(
+                "ebu builds its own multi-step targets. Use train.n_step=1, and tune agent.beta."
+            )
+        super().__init__(spec, **base)
+        self.beta, self.episodes = beta, episodes
+
+    def prepare(self, batch: Batch) -> Batch:
+        def real(array: np.ndarray) -> Tensor:
+            return torch.as_tensor(array[batch.mask], device=self.state["q"].device)
+
+        legal = batch.extras.get("next_action_mask")
+        q = self.q(self.state["target"], tree_map(real, batch.next_obs))
+        next_q = only(q, None if legal is None else real(legal)).cpu().numpy()
+        columns = (
+            next_q,
+            self.actions.index(batch.action[batch.mask]),
+            self.reward_scale * batch.reward[batch.mask],
+            batch.discount[batch.mask],
+        )
+        target, first = np.zeros_like(batch.reward), 0
+        for row, length in enumerate(batch.mask.sum(1)):
+            next_q, action, reward, discount = (column[first : first + length] for column in columns)
+            target[row, :length] = backward_targets(next_q, action, reward, discount, self.beta)
+            first += length
+        batch.extras["target"] = target
+        return batch
+
+    def update(self, state: State, batch: Batch, context: Context) -> Update:
+        y = batch.extras["target"]
+
+        def objective(weights: Tensor) -> tuple[Tensor, ...]:
+            taken = take(self.q(weights, batch.obs), self.number(batch.action))
+            return (batch.weight * penalty(taken - y, self.loss)).mean(), taken
+
+        grad, loss, taken = gradient(objective, state["q"])
+        metrics = {"loss": loss, "q": taken.mean(), "epsilon": self.epsilon(state, context)}
+        return Update(self.descend(state, grad, context), metrics, taken - y)

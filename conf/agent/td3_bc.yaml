@@ -1,0 +1,12 @@
+# @package _global_
+# about: td3 with behaviour cloning, for datasets.
+# actions: continuous
+defaults:
+  - override /env: pendulum
+
+agent:
+  name: td3_bc
+steps: 30000
+train:
+  batch_size: 256
+  every: 1

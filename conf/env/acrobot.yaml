@@ -1,0 +1,2 @@
+# about: Acrobot-v1.
+id: Acrobot-v1

@@ -1,0 +1,2 @@
+# about: CartPole-v1.
+id: CartPole-v1

@@ -1,0 +1,3 @@
+# about: 2048, with action masks.
+id: harness/Game2048-v0
+action_mask: true

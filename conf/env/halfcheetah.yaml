@@ -1,0 +1,2 @@
+# about: HalfCheetah-v5. Extra: mujoco.
+id: HalfCheetah-v5

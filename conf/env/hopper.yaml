@@ -1,0 +1,2 @@
+# about: Hopper-v5. Extra: mujoco.
+id: Hopper-v5

@@ -1,0 +1,2 @@
+# about: LunarLander-v3. Extra: box2d.
+id: LunarLander-v3

@@ -1,0 +1,2 @@
+# about: MountainCar-v0.
+id: MountainCar-v0

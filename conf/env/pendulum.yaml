@@ -1,0 +1,2 @@
+# about: Pendulum-v1.
+id: Pendulum-v1

@@ -1,0 +1,2 @@
+# about: Taxi-v4.
+id: Taxi-v4

@@ -1,0 +1,2 @@
+# about: Walker2d-v5. Extra: mujoco.
+id: Walker2d-v5

@@ -1,0 +1,110 @@
+"""Every config key but the agent's and the buffer's own, with its type, range and default."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from harness.params import Count, Fraction, Natural, Positive
+
+
+@dataclass
+class Env:
+    id: str | None = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: list[str | dict[str, Any]] = field(default_factory=list)
+    num: Count = 1
+    workers: Natural = 0
+    max_episode_steps: Count | None = None
+    frame_stack: Count = 1
+    action_mask: bool = False
+    reward_clip: Positive | None = None
+
+
+@dataclass
+class Train:
+    batch_size: Count = 64
+    gamma: Fraction = 0.99
+    n_step: Count = 1
+    learning_starts: Natural = 1_000
+    every: Count = 4
+    updates: Count = 1
+
+
+@dataclass
+class Eval:
+    every: Natural = 10_000
+    episodes: Count = 10
+    final_episodes: Count | None = None
+    max_steps: Count | None = None
+    envs: Count = 10
+
+
+@dataclass
+class Checkpoint:
+    every: Natural = 25_000
+    keep: Count = 2
+
+
+@dataclass
+class Log:
+    every: Count = 1_000
+
+
+@dataclass
+class Dataset:
+    path: list[str] = field(default_factory=list)
+    fields: list[str] | dict[str, Any] | None = None
+    limit: Count | None = None
+    fraction: Fraction | None = None
+    download: bool = False
+    picks_env: bool = True
+    share: Fraction = 0.5
+    priority: Literal["return"] | None = None
+    priority_base: Positive = 0.1
+
+
+@dataclass
+class Config:
+    agent: dict[str, Any] = field(default_factory=dict)
+    buffer: dict[str, Any] = field(default_factory=dict)
+    env: Env = field(default_factory=Env)
+    seed: Natural = 0
+    steps: Natural = 100_000
+    offline_updates: Natural = 20_000
+    train: Train = field(default_factory=Train)
+    eval: Eval = field(default_factory=Eval)
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    log: Log = field(default_factory=Log)
+    dataset: Dataset = field(default_factory=Dataset)
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    threads: Count = 1
+    compile: bool | Literal["auto"] = "auto"
+    run_dir: str | None = None
+    plugins: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Job:
+    config: Config
+    overrides: list[str]  # those that reproduce it
+    notices: list[str] = field(default_factory=list)
+    in_sweep: bool = False
+
+
+def class_name(section: Mapping[str, Any]) -> str:
+    """The registered class behind an agent or buffer section. ``per`` is a config of the class ``dqn``."""
+    return str(section.get("class", section["name"]))
+
+
+def own_keys(section: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of an agent or buffer section that go to its constructor."""
+    return {key: value for key, value in section.items() if key not in ("name", "class")}
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat

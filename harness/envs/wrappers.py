@@ -1,0 +1,46 @@
+"""Wrappers that the presets use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box
+
+
+class KeepEntries(gym.ObservationWrapper):
+    """Shows only some entries of a vector, to make a task that needs memory."""
+
+    def __init__(self, env: Any, entries: Sequence[int]) -> None:
+        super().__init__(env)
+        self.entries, space = np.array(entries), env.observation_space
+        self.observation_space = Box(space.low[self.entries], space.high[self.entries], dtype=space.dtype)
+
+    def observation(self, observation: Any) -> Any:
+        return observation[self.entries]
+
+
+class MiniGridCodes(gym.Wrapper):
+    """MiniGrid's image as one-hot planes, since it holds codes and not pixels. Drops the mission text."""
+
+    KINDS = (11, 6, 4)  # objects, colours, and door states or the agent's directions
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.channel = np.repeat(np.arange(3), self.KINDS)
+        self.code = np.concatenate([np.arange(n) for n in self.KINDS])
+        width, height, _ = env.observation_space["image"].shape
+        self.observation_space = Box(0, 1, (width, height, sum(self.KINDS)), np.uint8)
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(**kwargs)
+        return self._planes(obs), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return self._planes(obs), reward, terminated, truncated, {**info, "is_success": float(reward) > 0}
+
+    def _planes(self, obs: Any) -> np.ndarray:
+        return (obs["image"][..., self.channel] == self.code).astype(np.uint8)

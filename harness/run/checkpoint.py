@@ -1,0 +1,100 @@
+"""Checkpoints: folders that appear whole or not at all, with a checksum of each file."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness import archive
+from harness.errors import HarnessError
+
+log = logging.getLogger("harness")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _listed(run: Path) -> list[Path]:
+    return sorted((run / "checkpoints").glob("step-" + "[0-9]" * 12))
+
+
+def save(
+    run: Path,
+    step: int,
+    values: dict[str, Any],
+    arrays: dict[str, np.ndarray],
+    buffers: dict[str, Any],
+    keep: int,
+) -> None:
+    root = run / "checkpoints"
+    final, partial = root / f"step-{step:012d}", root / ".partial"
+    if final.exists():  # no step was taken since
+        return
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        for name, buffer in buffers.items():
+            buffer.save(partial / f"{name}.npz")
+        digests = {}
+        for file in partial.iterdir():
+            archive.sync(file)
+            digests[file.name] = _digest(file)
+        archive.write(partial / "state.npz", "checkpoint", {"values": values, "sha256": digests}, arrays)
+        partial.rename(final)
+        archive.sync(root)
+        for old in _listed(run)[:-keep]:
+            old.rename(partial)  # so that a kill cannot leave half a checkpoint under a real name
+            shutil.rmtree(partial)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+@dataclass
+class Saved:
+    path: Path
+    values: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+    def load_buffers(self, buffers: dict[str, Any]) -> None:
+        for name, buffer in buffers.items():
+            buffer.load(self.path / f"{name}.npz")
+
+
+def _read(path: Path) -> Saved:
+    if not (path / "state.npz").is_file():
+        raise archive.Damaged("state.npz is missing.")
+    with archive.Reader(path / "state.npz", "checkpoint") as reader, reader.parsing():
+        for name, digest in reader.meta["sha256"].items():
+            if not (path / name).is_file() or _digest(path / name) != digest:
+                raise archive.Damaged(f"{name} is missing, or its checksum is wrong.")
+        return Saved(path, reader.meta["values"], {name: reader.array(name) for name in reader.names})
+
+
+def newest(run: Path) -> Saved | None:
+    """The newest sound checkpoint. Damaged ones after it are named and set aside."""
+    damaged: dict[Path, str] = {}
+    for path in reversed(_listed(run)):
+        try:
+            saved = _read(path)
+        except archive.Damaged as error:
+            damaged[path] = f"The checkpoint {path} is damaged: {error}"
+            continue
+        for bad, message in damaged.items():
+            log.warning(f"{message} Using {path.name}.")
+            aside = bad.with_name(f"damaged-{bad.name}")
+            shutil.rmtree(aside, ignore_errors=True)
+            bad.rename(aside)
+        return saved
+    if damaged:
+        raise HarnessError(
+            "\n".join([*damaged.values(), f"Remove {run / 'checkpoints'} to start the run again."])
+        )
+    return None

@@ -1,0 +1,170 @@
+"""A run's folder: its lock, config, summary and copies of its plugins."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from harness import archive, params, plugins
+from harness.config.resolve import as_list, checked
+from harness.config.schema import Config, flatten
+from harness.errors import HarnessError
+
+POLICIES = {"last": "policy.npz", "best": "policy_best.npz"}
+# These say where and how often, not what is computed, so a resumed run may change them.
+_FREE = (
+    "run_dir",
+    "plugins",
+    "device",
+    "checkpoint.",
+    "env.workers",
+    "buffer.directory",
+    "dataset.path",
+    "dataset.download",
+)
+
+
+def new_folder(label: str) -> Path:
+    """A folder under ``runs/`` that no other process has been given."""
+    stem, number = Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{label}"), 1
+    while True:
+        path = stem.with_name(stem.name + (f"-{number}" if number > 1 else ""))
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            number += 1
+        else:
+            return path
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def existing(cls, path: Path) -> RunFolder:
+        folder = cls(path.expanduser())
+        if not folder.used:
+            inside = next(folder.path.glob("*/config.yaml"), None)
+            hint = (
+                f"Name one of the runs in it, such as {inside.parent}."
+                if inside
+                else "It has no config.yaml."
+            )
+            raise HarnessError(f"{path} is not a run folder. {hint}")
+        return folder
+
+    @property
+    def used(self) -> bool:
+        return (self.path / "config.yaml").is_file()
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=2)  # the env workers of a killed run hold it for a moment more
+        except Timeout:
+            raise HarnessError(
+                f"Another process is writing {self.path}. Wait for it, or use another run_dir."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def summary(self) -> dict[str, Any]:
+        path = self.path / "summary.json"
+        if not path.is_file():
+            return {}
+        try:
+            summary = dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise archive.Damaged(
+                f"{path} is damaged: {error}. Remove it, and resuming writes a new one."
+            ) from error
+        archive.check_version("run", summary.get("version"), path)
+        return summary
+
+    def update_summary(self, **fields: Any) -> dict[str, Any]:
+        summary = {"version": archive.VERSIONS["run"], **self.summary(), **fields}
+        text = json.dumps(summary, indent=2, ensure_ascii=False)
+        with archive.atomic(self.path / "summary.json") as file:
+            file.write(text.encode() + b"\n")
+        return dict(json.loads(text))
+
+    def raw_config(self) -> dict[str, Any]:
+        self.summary()  # refuses a newer format
+        path = self.path / "config.yaml"
+        try:
+            # OmegaConf's loader reads 1e-3 as a number, as people expect and plain YAML does not.
+            from omegaconf._utils import get_yaml_loader
+
+            raw = dict(yaml.load(path.read_bytes(), get_yaml_loader()))
+            if not all(raw[kind]["name"] for kind in ("agent", "buffer")):
+                raise ValueError("it names no agent or buffer")
+        except (yaml.YAMLError, ValueError, TypeError, KeyError) as error:
+            raise archive.Damaged(f"{path} is damaged, or is not a run's config: {error}") from error
+        return raw
+
+    def config(self, changes: dict[str, Any] | None = None) -> Config:
+        """The recorded config with dotted ``changes``. Imports its plugins, from their copies if they are gone."""
+        raw = self.raw_config()
+        for key, value in {**(changes or {}), "run_dir": str(self.path)}.items():
+            *sections, last = key.split(".")
+            node = raw
+            for section in sections:
+                node = node.setdefault(section, {})
+            node[last] = value
+        found = [
+            str(self._copy_of(plugin)) if plugins.is_file(plugin) and not Path(plugin).is_file() else plugin
+            for plugin in as_list(raw.get("plugins"))
+        ]
+        return checked({**raw, "plugins": plugins.load(found)})
+
+    def _copy_of(self, plugin: str) -> Path:
+        return self.path / "plugins" / Path(plugin).name
+
+    def check_same(self, config: Config) -> None:
+        """Refuse a config that is not the recorded one, or that one made longer."""
+        raw = self.raw_config()
+        with contextlib.suppress(HarnessError):  # fills in keys that came with a later release
+            raw = params.plain(checked(raw))
+        old, new = flatten(raw), flatten(params.plain(config))
+        keys = [key for key in {**old, **new} if old.get(key) != new.get(key) and not key.startswith(_FREE)]
+        keys = [key for key in keys if key != "steps" or new[key] < old[key]]
+        if keys:
+            lines = "".join(f"\n  {key}: {old.get(key)} there, {new.get(key)} here" for key in keys)
+            raise HarnessError(
+                f"{self.path} holds a run with another config. Use another run_dir, or match it:{lines}"
+            )
+
+    def changed_plugins(self, config: Config) -> list[str]:
+        files = [
+            plugin for plugin in config.plugins if plugins.is_file(plugin) and self._copy_of(plugin).is_file()
+        ]
+        return [file for file in files if Path(file).read_bytes() != self._copy_of(file).read_bytes()]
+
+    def record(self, config: Config) -> None:
+        for plugin in filter(plugins.is_file, config.plugins):
+            if not (copy := self._copy_of(plugin)).exists():
+                copy.parent.mkdir(exist_ok=True)
+                with archive.atomic(copy) as file:
+                    file.write(Path(plugin).read_bytes())
+        with archive.atomic(self.path / "config.yaml") as file:
+            file.write(dump(config).encode())
+
+
+def dump(config: Config) -> str:
+    from omegaconf._utils import get_omega_conf_dumper
+
+    return yaml.dump(
+        params.plain(config), Dumper=get_omega_conf_dumper(), sort_keys=False, allow_unicode=True
+    )
