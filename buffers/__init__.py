@@ -11,9 +11,21 @@ from harness.buffers.base import RingBuffer
 from harness.buffers.protocol import Buffer
 from harness.buffers.spec import Batch, Field, Selection, Spec
 from harness.buffers.sumtree import SumTree
+from harness.errors import Unsupported
 from harness.registry import BUFFERS
 
-__all__ = ["Batch", "Buffer", "Field", "RingBuffer", "Selection", "Spec", "SumTree", "make", "register"]
+__all__ = [
+    "Batch",
+    "Buffer",
+    "Field",
+    "RingBuffer",
+    "Selection",
+    "Spec",
+    "SumTree",
+    "Unsupported",
+    "make",
+    "register",
+]
 
 register = BUFFERS.register
 

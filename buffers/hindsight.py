@@ -1,4 +1,4 @@
-"""Hindsight experience replay (Andrychowicz et al. 2017), for envs with Gymnasium-Robotics' goal interface."""
+"""Hindsight experience replay (Andrychowicz et al. 2017), for envs with the Gymnasium-Robotics interface."""
 
 from __future__ import annotations
 

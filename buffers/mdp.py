@@ -1,8 +1,8 @@
-"""The kernels of the graph buffer: an empirical MDP in three hash tables, of nodes, edges and (node, action)s.
+"""The graph buffer's kernels: an empirical MDP in hash tables of nodes, edges and state-action pairs.
 
-A node lists its edges, in and out, by how recently each was travelled. Eviction is oldest first, so that order
-follows from the stored rows alone: a graph rebuilt from them adds up its values in the same order, and a
-resumed run stays exact. ``links`` gives the edge and the node of the row in each slot.
+A node lists its edges, in and out, by how recently each was travelled. Eviction is oldest first, so that
+order follows from the stored rows alone: a graph rebuilt from them adds up its values in the same order, and
+a resumed run stays exact. ``links`` gives the edge and the node of the row in each slot.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def _unlink(nodes: Array, edges: Array, node: int, head: int, link: int, edge: i
 
 @kernel
 def insert(graph: Any, first: int, keys: Array, actions: Array, rewards: Array, flags: Array) -> None:
-    """Count the rows from id ``first`` on. ``keys`` has those of their ``obs``, then of their ``next_obs``."""
+    """Count the rows from id ``first`` on. ``keys`` has every ``obs``, then every ``next_obs``."""
     nodes, node_index, edges, edge_index, pairs, pair_index, links, terminals, counters = graph
     sums, n = edges.view(np.float64), len(actions)
     for i in range(n):

@@ -55,6 +55,9 @@ class Prioritized(RingBuffer):
 
         self._raw = np.zeros(self.capacity)  # priorities before alpha, by slot
         self._highest = 1.0
+        self._indexed = 0  # rows from this id on have no priority yet
+        # The highest stored priority falls as rows are evicted, so it cannot wait.
+        self._on_add = initial == "stored" or type(self).added is not Prioritized.added
         self._tree = SumTree(self.capacity)
         self._least = Tree(self.capacity, LEAST) if normalize == "buffer" else None
         self._greatest = Tree(self.capacity, GREATEST) if initial == "stored" else None
@@ -65,6 +68,7 @@ class Prioritized(RingBuffer):
         self._simple = not (self._least or self._greatest or self._ranking)
 
     def select(self, n: int, progress: float) -> Selection:
+        self._catch_up()
         beta = self.beta + (self.beta_end - self.beta) * progress
         if self._ranking:
             return self._select_by_rank(self._ranking, n, beta)
@@ -91,11 +95,13 @@ class Prioritized(RingBuffer):
 
     def priorities(self, ids: Any) -> Array:
         """The priorities of these transitions, before ``alpha`` is applied."""
+        self._catch_up()
         return self._raw[self.store.live(ids) % self.capacity]
 
     def probabilities(self, ids: Any) -> Array:
         """The chance that one draw picks each of these transitions."""
         ids = self.store.live(ids)
+        self._catch_up()
         if self._ranking:
             ranks = self._ranking.of(ids.reshape(-1)).reshape(ids.shape)
             return (ranks + 1.0) ** -self.alpha / self._rank_mass[len(self) - 1]
@@ -108,16 +114,26 @@ class Prioritized(RingBuffer):
         self._prioritize(ids.reshape(-1), as_priorities(priority, ids.shape).reshape(-1))
 
     def added(self, ids: Array) -> None:
-        priority = self._highest
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Give the rows added since the last call their first priority. Doing this late keeps `add` fast."""
+        start, end = self.store.start, self.store.end
+        if self._indexed == end or start == end:
+            return
+        ids = np.arange(max(self._indexed, start), end)
+        self._indexed, priority = end, self._highest
         if self._greatest:
             self._greatest._assign(ids % self.capacity, np.zeros(len(ids)))  # the rows that these replace
             priority = self._greatest.root or 1.0
         self._store_priorities(ids, np.empty(len(ids)), priority, priority, 0.0)
 
     def feedback(self, ids: Array, errors: Array) -> None:
+        self._catch_up()
         self._store_priorities(ids, errors, self.floor, self.clip or np.inf, self.eps)
 
     def _prioritize(self, ids: Array, priority: Array) -> None:
+        self._catch_up()
         self._store_priorities(ids, priority.copy(), 0.0, np.inf, 0.0)
 
     def _store_priorities(self, ids: Array, values: Array, low: float, high: float, eps: float) -> None:
@@ -140,10 +156,11 @@ class Prioritized(RingBuffer):
             for index in (self._tree, self._least, self._greatest, self._ranking):
                 if index:
                     index.clear()
-        self._highest = 1.0
+        self._highest, self._indexed = 1.0, 0
         super().clear()
 
     def state(self) -> dict[str, Any]:
+        self._catch_up()
         return {"priorities": np.roll(self._raw, -self.store.start)[: len(self)], "highest": self._highest}
 
     def restore(self, state: dict[str, Array]) -> None:

@@ -51,7 +51,8 @@ class Sequential(RingBuffer):
         self.alpha, self.beta, self.beta_end, self.eps = float(alpha), float(beta), float(beta_end), eps
         if alpha > 0:
             self.provides = self.provides | {"priorities"}
-        self._on_add, self._on_feedback, self._on_priority = indexed, alpha > 0, alpha > 0
+        self._indexed, self._on_feedback, self._on_priority = indexed, alpha > 0, alpha > 0
+        self._on_add = indexed or type(self).added is not Sequential.added
         self._tree = SumTree(
             self.capacity if indexed else 1
         )  # the mass of the window that starts at each row
@@ -67,7 +68,7 @@ class Sequential(RingBuffer):
         return batch
 
     def _starts(self, n: int, progress: float) -> tuple[Array, Array | None]:
-        if not self._on_add:
+        if not self._indexed:
             return self.uniform_ids(n), None
         tree = self._tree
         if tree.total == 0:
@@ -99,11 +100,13 @@ class Sequential(RingBuffer):
         return Selection(ids, (masses.min() / masses) ** (self.beta + (self.beta_end - self.beta) * progress))
 
     def added(self, ids: Array) -> None:
-        self._errors[ids % self.capacity] = self._highest
-        self._refresh(ids)
+        if self._indexed:
+            self._errors[ids % self.capacity] = self._highest
+            self._refresh(ids)
 
     def feedback(self, ids: Array, errors: Array) -> None:
-        self._prioritize(ids, errors)
+        if self.alpha > 0:
+            self._prioritize(ids, errors)
 
     def _prioritize(self, ids: Array, priority: Array) -> None:
         self._errors[ids % self.capacity] = priority

@@ -52,7 +52,7 @@ class Spec:
         for path, leaf in spaces.leaves(self.observation_space):
             if self.frame_stack > 1 and leaf.shape[:1] != (self.frame_stack,):
                 raise HarnessError(
-                    f"With frame_stack={self.frame_stack}, the {spaces.label('observation', path)} space must "
+                    f"With frame_stack={self.frame_stack} the {spaces.label('observation', path)} space must "
                     f"be the stacked one, with a first axis of {self.frame_stack}. Its shape is {leaf.shape}."
                 )
         object.__setattr__(self, "fields", {name: self._checked(name) for name in self.fields})

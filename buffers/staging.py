@@ -13,6 +13,7 @@ from harness.buffers.layout import Column, Layout, view
 from harness.errors import HarnessError, suggest
 
 ARGUMENTS = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "extras")
+_ARRAY = np.ndarray
 _EXPONENT = {2: 0x7C00, 4: 0x7F800000, 8: 0x7FF << 52}  # all set in a NaN or an infinity
 
 
@@ -74,6 +75,7 @@ class Stage:
         for column in layout.plain:
             self._place(column, column.name, kernels.STAGED_HEADER + 2 * stack, extra=column.space is None)
         self.rules = np.array(self._rules, np.int64)
+        self._unpacked: list[Any] = [tuple(target) for target in self.targets]  # plain tuples unpack faster
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stage, (self.layout, self.n)  # copies of the targets would no longer be views of `bytes`
@@ -110,17 +112,15 @@ class Stage:
 
     def fill(self, given: tuple[Any, ...]) -> None:
         """Pack exactly ``n`` transitions. ``given`` holds the arguments of ``add``, in order."""
-        if given[6] or self.layout.extras:
+        if given[6] is not None or self.layout.extras:
             self._check_names(given[6])
-        for argument, path, array, shape, trusted, label in self.targets:
+        for argument, path, array, shape, trusted, label in self._unpacked:
             value = self._pick(given[argument], path, label) if path else given[argument]
-            if type(value) is np.ndarray and value.shape == shape and value.dtype in trusted:
+            if type(value) is _ARRAY and value.shape == shape and value.dtype in trusted:
                 array[...] = value
                 continue
             assign(array, value, label)
-            if type(value) is np.ndarray and (
-                array.dtype.kind == "f" or np.can_cast(value.dtype, array.dtype)
-            ):
+            if type(value) is _ARRAY and (array.dtype.kind == "f" or np.can_cast(value.dtype, array.dtype)):
                 trusted.add(value.dtype)
 
     def columns(self, given: tuple[Any, ...]) -> list[np.ndarray]:

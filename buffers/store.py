@@ -7,7 +7,6 @@ stored once: a row's ``next_obs`` is the ``obs`` of row ``id + num_envs``. The n
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +14,8 @@ import numpy as np
 
 from harness import spaces
 from harness.buffers import kernels
-from harness.buffers.kernels import END, NEXT_OBS, OBS, PLAIN, SIDE_END, SIDE_START, START
+from harness.buffers.batching import BatchPlan
+from harness.buffers.kernels import END, SIDE_END, SIDE_START, START
 from harness.buffers.layout import (
     ENDED,
     FLAGS,
@@ -33,7 +33,7 @@ from harness.buffers.spec import Batch, Spec
 from harness.buffers.staging import Stage, as_numbers, assign
 from harness.errors import HarnessError, suggest
 
-_INT64, _FLOAT32 = np.dtype("int64"), np.dtype("float32")
+_INT64, _BYTE = np.dtype("int64"), np.dtype("uint8")
 
 
 class DeadId(HarnessError):
@@ -75,8 +75,7 @@ class Store:
         self.waiting = np.zeros((spec.num_envs, layout.stack * layout.frame), np.uint8)
         sizes = [self.capacity, spec.num_envs, layout.stack, layout.image, layout.frame, layout.tail]
         self.meta = np.array([0, 0, 0, 0, *sizes, *[0] * layout.stack], np.int64)
-        self._plans: dict[tuple[int, ...], tuple[np.ndarray, int, list[Any]]] = {}
-        self._nested = bool(not layout.obs or layout.obs[0].path)
+        self._plans: dict[tuple[int, ...], BatchPlan] = {}
 
     def __len__(self) -> int:
         return self.end - self.start
@@ -139,45 +138,23 @@ class Store:
 
     def gather(self, ids: np.ndarray, *, n_step: int | None = None, padded: bool = False) -> Batch:
         """The transitions with these int64 ids, in arrays that start with the shape of ``ids``."""
-        plan, size, columns = self._plans.get(ids.shape) or self._plan(ids.shape)
-        block = np.zeros(size, np.uint8) if padded else np.empty(size, np.uint8)
-        flat, spec = ids if ids.ndim == 1 else ids.reshape(-1), self.spec
-        steps = n_step or spec.n_step
+        plan = self._plans.get(ids.shape)
+        if plan is None:
+            if len(self._plans) > 512:
+                self._plans.clear()
+            plan = self._plans[ids.shape] = BatchPlan(self.layout, ids.shape)
+        block = np.zeros(plan.size, _BYTE) if padded else np.empty(plan.size, _BYTE)
+        flat, steps, gamma = (
+            ids if ids.ndim == 1 else ids.reshape(-1),
+            n_step or self.spec.n_step,
+            self.spec.gamma,
+        )
         dead = kernels.gather(
-            self.rows, self.side, self.waiting, self.meta, flat, plan, block, steps, spec.gamma, padded
+            self.rows, self.side, self.waiting, self.meta, flat, plan.table, block, steps, gamma, padded
         )
         if dead != kernels.OK:
             raise self._dead(flat[dead])
-        arrays: list[Any] = [np.ndarray(shape, dtype, block, offset) for shape, dtype, offset in columns]
-        # The order is: ids, reward, discount, weight, action, obs, next_obs, extras.
-        obs, next_obs = arrays[5], arrays[6]
-        count = len(self.layout.obs)
-        if self._nested:
-            obs = spaces.assemble(spec.observation_space, iter(arrays[5:]))
-            next_obs = spaces.assemble(spec.observation_space, iter(arrays[5 + count :]))
-        extras = dict(zip(self.layout.extras, arrays[5 + 2 * count :], strict=True)) if spec.fields else {}
-        mask = ids >= 0 if padded else None
-        return Batch(obs, arrays[4], arrays[1], next_obs, arrays[2], arrays[3], arrays[0], extras, mask)
-
-    def _plan(self, shape: tuple[int, ...]) -> tuple[np.ndarray, int, list[Any]]:
-        layout, n = self.layout, math.prod(shape)
-        stride = -(-n // 16) * 16
-        columns: list[Any] = [(shape, _INT64, 0), *((shape, _FLOAT32, at * stride) for at in (8, 12, 16))]
-        wanted = [(PLAIN, layout.plain[0], ())]
-        wanted += [(source, column, layout.stacked) for source in (OBS, NEXT_OBS) for column in layout.obs]
-        wanted += [(PLAIN, column, ()) for column in layout.plain[1:]]
-        wanted += [(source, column, ()) for source in (OBS, NEXT_OBS) for column in layout.paired]
-        size, steps = 20 * stride, []
-        for source, column, stacked in wanted:
-            frames = math.prod(stacked)
-            steps.append((source, column.offset, column.size, frames, size))
-            columns.append(((*shape, *stacked, *column.shape), column.dtype, size))
-            size += -(-n * frames * column.size // 64) * 64
-        bounds = [1 + sum(step[0] < source for step in steps) for source in range(4)]
-        if len(self._plans) > 512:
-            self._plans.clear()
-        self._plans[shape] = np.array([(stride, *bounds), *sorted(steps)], np.int64), size, columns
-        return self._plans[shape]
+        return plan.batch(block, ids >= 0 if padded else None)
 
     def transitions(self, ids: Any) -> dict[str, Any]:
         """One-step rows, keyed like the arguments of ``add``. A break reads as truncated."""

@@ -1,0 +1,34 @@
+"""The conformance kit: checks that any buffer, built in or not, should pass.
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_my_buffer(check):
+    run_check(check, "my_buffer", window=10)
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from harness.errors import HarnessError, suggest
+from harness.kit import capabilities, checks
+from harness.kit.subject import NotApplicable, Subject
+
+__all__ = ["CHECKS", "run_check"]
+
+_FUNCTIONS = {function.__name__: function for function in (*checks.ALL, *capabilities.ALL)}
+CHECKS = tuple(_FUNCTIONS)
+
+
+def run_check(check: str, buffer_name: str | type, /, **params: Any) -> str | None:
+    """Run one check on a registered buffer, or on a class, built with ``params``.
+
+    A failure raises AssertionError with a small example. Returns None after a pass, or else the reason that
+    the check does not apply to this buffer.
+    """
+    if check not in _FUNCTIONS:
+        raise HarnessError(f"Unknown check '{check}'. {suggest(check, CHECKS)}")
+    try:
+        _FUNCTIONS[check](Subject(buffer_name, params))
+    except NotApplicable as reason:
+        return str(reason)
+    return None
