@@ -1,0 +1,28 @@
+import runpy
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from harness.kit import CHECKS, run_check
+from harness.registry import BUFFERS
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.mark.parametrize("name", ["recent", "curious"])
+def test_the_one_file_samplers_pass_the_kit(name, monkeypatch):
+    monkeypatch.setattr(BUFFERS, "_classes", dict(BUFFERS._classes))
+    runpy.run_path(str(EXAMPLES / f"{name}.py"))
+    assert sum(run_check(check, name) is None for check in CHECKS) == 16
+
+
+def test_the_class_that_the_reservoir_package_names_passes_the_kit():
+    project = tomllib.loads((EXAMPLES / "reservoir/pyproject.toml").read_text())["project"]
+    module, name = project["entry-points"]["harness.buffers"]["reservoir"].split(":")
+    cls = runpy.run_path(str(EXAMPLES / f"reservoir/{module}.py"))[name]
+    assert sum(run_check(check, cls) is None for check in CHECKS) == 13
+
+
+def test_the_plain_script_learns_the_optimal_value():
+    assert runpy.run_path(str(EXAMPLES / "plain_script.py"))["q"][0].max() == pytest.approx(0.9**5, abs=0.01)
