@@ -58,9 +58,9 @@ def memory(name: str) -> int:
 
 def measure(path: str, warm_up: str, target: str) -> None:
     load(warm_up, target)
-    before, start = memory("VmRSS"), time.perf_counter()
+    before, start, cpu = memory("VmRSS"), time.perf_counter(), time.process_time()
     load(path, target)
-    print(json.dumps([time.perf_counter() - start, memory("VmHWM") - before]))
+    print(json.dumps([time.perf_counter() - start, time.process_time() - cpu, memory("VmHWM") - before]))
 
 
 def main() -> None:
@@ -73,7 +73,7 @@ def main() -> None:
         parser.error("peak memory is read from /proc, so this needs Linux")
     if args.measure:
         return measure(*args.measure)
-    print("| file | data, MB | into | seconds | target | peak, MB | target |\n" + "|---" * 7 + "|")
+    print("| file | data, MB | into | CPU, s | wall, s | target | peak, MB | target |\n" + "|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as folder:
         path, warm_up = Path(folder, "data.hdf5"), Path(folder, "small.hdf5")
         for successors in (True, False):
@@ -82,7 +82,7 @@ def main() -> None:
             name = f"{'with' if successors else 'without'} `next_observations`"
             for target in ("h5py", "uniform", "prioritized"):
                 command = [sys.executable, __file__, "--measure", str(path), str(warm_up), target]
-                seconds, peak = json.loads(subprocess.check_output(command))
+                seconds, cpu, peak = json.loads(subprocess.check_output(command))
                 if target == "h5py":
                     allowed = 2 * seconds + 1
                 limits = ("", "") if target == "h5py" else (f"{allowed:.2f}", f"{2 * size:.0f}")
@@ -90,6 +90,7 @@ def main() -> None:
                     name,
                     f"{size:.0f}",
                     target,
+                    f"{cpu:.2f}",
                     f"{seconds:.2f}",
                     limits[0],
                     f"{peak / 1e6:.0f}",

@@ -48,12 +48,12 @@ class Column:
                 )
         with np.errstate(all="ignore"):
             narrow = np.ascontiguousarray(array, None if array.itemsize == 1 else np.float32)
-        self.checksum = zlib.crc32(narrow.data, self.checksum)
+        self.checksum = zlib.crc32(narrow.data, self.checksum)  # at one precision, whatever the layout
         self.dtype = np.promote_types(self.dtype, array.dtype)
         self.low, self.high = min(self.low, low), max(self.high, high)
         if self.space is None:
             self.single_precision = self.single_precision and (
-                array.itemsize <= 2 or bool((narrow == array).all())
+                array.dtype == np.float32 or bool((narrow == array).all())
             )
             self.whole = self.whole and self.key == ACTION and not _fractional(array).any()
 

@@ -90,6 +90,10 @@ class Dataset:
 
     def _blocks(self, fields: Mapping[str, Field]) -> Iterator[tuple[Source, Block]]:
         for file, count in self._parts:
+            if source.modified(file.files) != file.files:
+                raise HarnessError(
+                    f"{file.path} changed after it was checked. Try again once it is complete."
+                )
             left = count
             for block in file.read(fields):
                 if count < file.rows and len(block.rows) >= left:
@@ -127,6 +131,8 @@ class Dataset:
                 found = [key for role in ("obs", "next_obs") for key in data if key[0] == role]
                 self._columns |= {key: checks.Column(key, None) for key in found}
             reward = source.scalars(file.path, block.names[REWARD][0], data[REWARD])
+            stops = np.flatnonzero(data[TERMINATED] | data[TRUNCATED]) + 1
+            last_rows = block.take(stops - 1)
             for key, column in self._columns.items():
                 if key not in data:
                     held = ", ".join(f"'{block.names[other][0]}'" for other in data if other[0] == key[0])
@@ -134,12 +140,14 @@ class Dataset:
                         f"{file.path} has {held}, but needs an array {spaces.label(str(key[0]), key[1:])} "
                         "to fit the env and the rest of the data."
                     )
-                column.see(file.path, block)
+                if key[0] != "next_obs":
+                    column.see(file.path, block)
+                elif len(stops):  # every other successor is the next row's observation
+                    column.see(file.path, last_rows)
             flags[0].update(data[TERMINATED].tobytes())
             flags[1].update(data[TRUNCATED].tobytes())
             self.terminations += int(data[TERMINATED].sum())
 
-            stops = np.flatnonzero(data[TERMINATED] | data[TRUNCATED]) + 1
             # The added zero gives the episode left open a row, even when it has not begun.
             sums = np.add.reduceat(np.append(reward.astype(np.float64), 0), np.append(0, stops))
             sums[0] += running
@@ -203,7 +211,7 @@ def _wanted_columns(files: Sequence[Source], names: Sequence[str]) -> dict[str, 
         for file in files:
             if name not in file.columns:
                 hint = suggest(name, file.columns) or "It has no extra columns."
-                raise HarnessError(f"{file.path} has no column of numbers named '{name}'. {hint}")
+                raise HarnessError(f"{file.path} has no numeric column '{name}'. {hint}")
             if paired and not file.columns[name].successor:
                 raise HarnessError(f"{file.path} has '{name}' but no 'next_{name}'. It needs both.")
         column = files[0].columns[name]
@@ -229,7 +237,7 @@ def open_dataset(
     observation_space: Space | None = None,
     action_space: Space | None = None,
 ) -> Dataset:
-    """Check and merge datasets. ``fraction`` keeps the start of each, then ``limit`` the start of the whole."""
+    """Check and merge datasets. ``fraction`` keeps the start of each, then ``limit`` that of the whole."""
     limit = params.convert(limit, params.Count | None, "dataset.limit")
     if fraction is not None and not 0 < params.convert(fraction, float, "dataset.fraction") <= 1:
         raise HarnessError(f"dataset.fraction must be above 0 and at most 1, not {fraction!r}.")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from harness.datasets import arrays, flat, minari_format, replay, stamp
 from harness.datasets.keys import FieldNames
-from harness.datasets.source import Source, reading
+from harness.datasets.source import Source, modified, reading
 from harness.errors import HarnessError, suggest
 
 _TABLES = {"d4rl": arrays.hdf5, "npz": arrays.npz, "bcq": arrays.bcq}
@@ -24,6 +24,14 @@ class Location(NamedTuple):
     path: Path
 
     def open(self, fields: FieldNames) -> Source:
+        found = self._open(fields)
+        if self.layout == "bcq":
+            found.files = modified(arrays.bcq_files(self.path.absolute()).values())
+        elif self.layout not in ("buffer", "run"):  # those are held in memory
+            found.files = modified([self.path.absolute(), self.path.absolute() / "main_data.hdf5"])
+        return found
+
+    def _open(self, fields: FieldNames) -> Source:
         if self.layout in _TABLES:
             opener = functools.partial(_TABLES[self.layout], self.path.absolute())
             return flat.open_flat(self.path, self.layout, opener, None if self.layout == "bcq" else fields)

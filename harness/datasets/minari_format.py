@@ -108,7 +108,7 @@ def _without_text(space: Space | None) -> Space | None:
 
 class _Reader:
     def __init__(self, path: Path, folder: Path, metadata: Mapping[str, Any]) -> None:
-        self.path, self.folder = path, folder
+        self.path, self.folder = path, folder.absolute()
         self.format = metadata.get("data_format", "hdf5")
         self.episodes, self.steps = int(metadata["total_episodes"]), int(metadata["total_steps"])
         if self.episodes < 1 or self.steps < 1:
@@ -207,19 +207,20 @@ class _Reader:
         self, index: int, episode: Mapping[str, Any], stored: Mapping[Key, str], paired: set[Key]
     ) -> Block:
         names = {key: (f"episode_{index}/{name}", 0) for key, name in stored.items()}
-        values = {}
-        for key, name in stored.items():
+        for name in stored.values():
             self._check(episode, index, name)
-            with source.reading(self.path, f"'{names[key][0]}'"):
-                values[key] = episode[name][()]
-        steps = len(values[REWARD])
-        for key, array in list(values.items()):
-            name, expected = names[key][0], steps + (key in paired)
-            if len(array) != expected and not (key[0] == "extras" and len(array) == steps + 1):
+        steps = episode["rewards"].shape[0]
+        for key, name in stored.items():  # before any read, which a damaged length can make endless
+            rows, expected = episode[name].shape[0], steps + (key in paired)
+            if rows != expected and not (key[0] == "extras" and rows == steps + 1):
                 raise HarnessError(
-                    f"{self.path}: '{name}' has {len(array):,} rows, but an episode with {steps:,} rewards "
-                    f"needs {expected:,}."
+                    f"{self.path}: '{names[key][0]}' has {rows:,} rows, but an episode with {steps:,} "
+                    f"rewards needs {expected:,}."
                 )
+        values = {}
+        for key, (name, _) in list(names.items()):
+            with source.reading(self.path, f"'{name}'"):
+                array = episode[stored[key]][()]
             values[key] = (
                 source.flags(self.path, name, array) if key in (TERMINATED, TRUNCATED) else array[:steps]
             )

@@ -24,7 +24,7 @@ REWARD: Key = ("reward",)
 TERMINATED: Key = ("terminated",)
 TRUNCATED: Key = ("truncated",)
 
-_BLOCK_BYTES = 1 << 22
+_BLOCK_BYTES = 1 << 21
 
 
 class Transitions(NamedTuple):
@@ -65,6 +65,11 @@ class Source:
     env: dict[str, Any] | None = None
     reference_scores: tuple[float, float] | None = None
     warnings: list[str] = field(default_factory=list)
+    files: dict[Path, int] = field(default_factory=dict)  # those read on every pass, with their `modified`
+
+
+def modified(files: Iterable[Path]) -> dict[Path, int]:
+    return {file: hash((file.stat().st_mtime_ns, file.stat().st_size)) for file in files if file.is_file()}
 
 
 @contextlib.contextmanager

@@ -70,12 +70,14 @@ def is_safe(env: Mapping[str, Any]) -> bool:
     """Whether building this env imports nothing that the data's author chose."""
     if not isinstance(env.get("id"), str) or not _PLAIN_ID.fullmatch(env["id"]):
         return False
+    if not isinstance(env.get("kwargs") or {}, Mapping):
+        return False
     wrappers = env.get("wrappers") or []
     # Hydra would resolve an interpolation, and `${oc.env:NAME}` reads the environment.
     return "${" not in str(env) and isinstance(wrappers, list) and all(map(_is_trusted, wrappers))
 
 
 def _is_trusted(wrapper: Any) -> bool:
-    if isinstance(wrapper, Mapping) and len(wrapper) == 1:
-        (wrapper,) = wrapper
+    if isinstance(wrapper, Mapping):
+        wrapper = wrapper.get("_target_")
     return isinstance(wrapper, str) and bool(_TRUSTED_WRAPPER.fullmatch(wrapper))
