@@ -53,6 +53,7 @@ class Graph(RingBuffer):
         **base: Any,
     ) -> None:
         self._actions = spaces.DiscreteActions(spec.action_space, "buffer=graph")
+        self._digits = np.array(spaces.categories(spec.action_space))
         self._leaves = spaces.leaves(spec.observation_space)
         self._key = plugins.locate(key, "buffer.key") if isinstance(key, str) else key
         if key is not None and (resolution is not None or not callable(self._key)):
@@ -94,29 +95,22 @@ class Graph(RingBuffer):
         return {"graph_q": q, "graph_seen": seen, "graph_changed": changed}
 
     def added(self, ids: Array) -> None:
-        flags = self._insert(ids)
-        for last in ids[flags & ENDED != 0].tolist():
-            self._sweep_episode(last)
+        if self._insert(ids):
+            for last in ids[self.store.flags(ids) & ENDED != 0].tolist():
+                self._sweep_episode(last)
 
-    def _insert(self, ids: Array) -> Array:
-        rows, flags = self.store.gather(ids, n_step=1), self.store.flags(ids)
-        keys = self._keys(
-            [
-                np.concatenate([spaces.pick(rows.obs, path), spaces.pick(rows.next_obs, path)])
-                for path, _ in self._leaves
-            ]
-        )
-        actions = self._actions.index(rows.action).astype(np.int64, copy=False)
-        actions %= self._actions.n  # changes only what a damaged file holds, which must not index past a row
-        mdp.insert(self._graph, int(ids[0]), keys, actions, rows.reward, flags)
-        return flags
+    def _insert(self, ids: Array) -> int:
+        rows, pick = self.store.gather(ids, n_step=1), spaces.pick
+        both = [np.concatenate((pick(rows.obs, path), pick(rows.next_obs, path))) for path, _ in self._leaves]
+        actions = rows.action.reshape(len(ids), -1).astype(np.int64, copy=False)
+        return mdp.insert(self._graph, self.store.rows, ids.item(0), self._keys(both), actions, self._digits)
 
     def _sweep_episode(self, last: int) -> None:
         first = int(self.store.episode(np.array([last]))[0][0])
         self._back_up(mdp.episode_nodes(self._links, first, last, self.spec.num_envs, self.store.start))
 
     def evicted(self, ids: Array) -> None:
-        mdp.remove(self._graph, int(ids[0]), self.store.rewards(ids))
+        mdp.remove(self._graph, self.store.rows, ids.item(0), len(ids))
 
     def _keys(self, leaves: list[Array]) -> Array:
         """``[n, 2]`` keys for a batch of observations, given as one array for each of their parts."""

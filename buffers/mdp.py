@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from harness.buffers.hashtable import FIRST_FREE_COLUMN, KEY, find, mix, obtain, release
-from harness.buffers.layout import TERMINATED
-from harness.buffers.native import address, helper, kernel, prefetch, scramble
+from harness.buffers.layout import ENDED, FLAGS, REWARD, TERMINATED
+from harness.buffers.native import address, get_f32, helper, kernel, prefetch, scramble
 
 Array = np.ndarray
 
@@ -29,6 +29,11 @@ ACTING, TERMINALS_START, TERMINALS_END, QUEUE_START, QUEUE_END, SWEEP, COUNTERS 
 
 EPISODE_BACKUPS = 32
 ROOTS, PREDECESSORS = 8, 3
+
+
+@helper
+def _reward(rows: Array, row: int) -> float:
+    return get_f32(address(rows) + row % len(rows) * rows.shape[1] + REWARD)
 
 
 @helper
@@ -52,15 +57,24 @@ def _unlink(nodes: Array, edges: Array, node: int, head: int, link: int, edge: i
 
 
 @kernel
-def insert(graph: Any, first: int, keys: Array, actions: Array, rewards: Array, flags: Array) -> None:
-    """Count the rows from id ``first`` on. ``keys`` has every ``obs``, then every ``next_obs``."""
+def insert(graph: Any, rows: Array, first: int, keys: Array, actions: Array, digits: Array) -> int:
+    """Count the rows from id ``first`` on, and return how many end an episode.
+
+    ``keys`` has every ``obs``, then every ``next_obs``. For each part of an action, ``digits`` has its
+    first value and its number of values.
+    """
     nodes, node_index, edges, edge_index, pairs, pair_index, links, terminals, counters = graph
-    sums, n = edges.view(np.float64), len(actions)
+    sums, n, ends = edges.view(np.float64), len(actions), 0
     for i in range(n):
-        terminal = flags[i] & TERMINATED
+        flags, action = rows[(first + i) % len(rows), FLAGS], 0
+        terminal = flags & TERMINATED
+        ends += flags & ENDED != 0
+        for part in range(actions.shape[1]):
+            # The modulo changes only what a damaged file holds, which must not index past a Q row.
+            action = action * digits[1, part] + (actions[i, part] - digits[0, part]) % digits[1, part]
         source = obtain(nodes, node_index, keys[i, 0], keys[i, 1])
         target = obtain(nodes, node_index, keys[n + i, 0], keys[n + i, 1])
-        pair_low, pair_high = mix(keys[i, 0], keys[i, 1], actions[i])
+        pair_low, pair_high = mix(keys[i, 0], keys[i, 1], action)
         low, high = mix(pair_low, pair_high, keys[n + i, 0])
         low, high = mix(low, high + terminal, keys[n + i, 1] + terminal)
         edge = obtain(edges, edge_index, low, high)
@@ -69,26 +83,27 @@ def insert(graph: Any, first: int, keys: Array, actions: Array, rewards: Array, 
             _unlink(nodes, edges, target, IN, IN_NEXT, edge)
         else:
             edges[edge, SOURCE], edges[edge, TARGET] = source, target
-            edges[edge, ACTION], edges[edge, TERMINAL] = actions[i], terminal
+            edges[edge, ACTION], edges[edge, TERMINAL] = action, terminal
             pairs[obtain(pairs, pair_index, pair_low, pair_high), OUTCOMES] += 1
             counters[ACTING] += nodes[source, OUT] == 0
         _push(nodes, edges, source, OUT, OUT_NEXT, edge)
         _push(nodes, edges, target, IN, IN_NEXT, edge)
         edges[edge, COUNT] += 1
         edges[edge, NEWEST] = first + i
-        sums[edge, REWARDS] += rewards[i]
+        sums[edge, REWARDS] += _reward(rows, first + i)
         links[(first + i) % len(links), EDGE], links[(first + i) % len(links), NODE] = edge, source
         if terminal:
             terminals[counters[TERMINALS_END] % len(terminals)] = first + i
             counters[TERMINALS_END] += 1
+    return ends
 
 
 @kernel
-def remove(graph: Any, first: int, rewards: Array) -> None:
+def remove(graph: Any, rows: Array, first: int, n: int) -> None:
     """Uncount the oldest rows. An edge goes with its last row, and a node with its last edge."""
     nodes, node_index, edges, edge_index, pairs, pair_index, links, _, counters = graph
     sums = edges.view(np.float64)
-    for i in range(len(rewards)):
+    for i in range(n):
         slot = (first + i) % len(links)
         edge, source = links[slot, EDGE], links[slot, NODE]
         if not edge:  # the user's key function raised on this row
@@ -96,7 +111,7 @@ def remove(graph: Any, first: int, rewards: Array) -> None:
         links[slot, EDGE] = links[slot, NODE] = 0
         counters[TERMINALS_START] += edges[edge, TERMINAL]
         edges[edge, COUNT] -= 1
-        sums[edge, REWARDS] -= rewards[i]
+        sums[edge, REWARDS] -= _reward(rows, first + i)
         if edges[edge, COUNT]:
             continue
         target = edges[edge, TARGET]

@@ -25,7 +25,7 @@ _STATE = "state/"
 
 def write(path: Path, store: Store, meta: Mapping[str, Any], state: Mapping[str, Any]) -> None:
     side_start, side_end = store.meta[SIDE_START : SIDE_END + 1].tolist()
-    arrays = {
+    arrays: dict[str, Any] = {
         "rows": segments(store.rows, store.start - store.ghosts, store.end),
         "side": segments(store.side, side_start, side_end),
         "waiting": store.waiting,
