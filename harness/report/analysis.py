@@ -148,7 +148,7 @@ def _row(group: Group, env: Env, base: Group | None) -> Row:
         firsts = [curve.x[curve.y >= env.threshold].min(initial=math.inf) for curve in curves]
         row.to_threshold, row.reached = _median(firsts), float(np.isfinite(firsts).sum())
     for tag in sorted({tag for run in runs for tag in run.metrics}):
-        if tag.startswith("buffer/") or tag in ("train/loss", "train/q"):
+        if tag.startswith(("buffer/", "dataset/")) or tag in ("train/loss", "train/q"):
             levels = [_level(run.metrics[tag]) for run in runs if tag in run.metrics]
             row.diagnostics[tag] = float(stats.iqm(np.array(levels)))
     return row

@@ -38,9 +38,8 @@ def report(folders: list[Path], out: Path | None = None, baseline: str | None = 
         (out / "report.html").write_text(html, encoding="utf-8")
     except OSError as error:
         raise HarnessError(f"Cannot write the report: {error}. Choose another folder with --out.") from error
-    console.print(
-        runs.printable(f"\nWrote {out / 'report.html'}, with its figures and results.csv."), soft_wrap=True
-    )
+    written = runs.printable(str(out / "report.html"))
+    console.print(f"\nWrote {written}, with its figures and results.csv.", soft_wrap=True)
     return 0
 
 

@@ -162,7 +162,8 @@ def _curves(analysis: Analysis, *, by_time: bool) -> Figure | None:
         env = analysis.envs[name]
         for group, series in curves.items():
             _plot(axes, series, _line(analysis, group), band=True)
-        if not math.isnan(env.threshold):
+        low, high = axes.get_ylim()
+        if 2 * low - high < env.threshold < 2 * high - low:  # one further off would flatten the curves
             axes.axhline(env.threshold, color="#999999", linewidth=0.8, linestyle=(0, (4, 3)))
         axes.set_xlabel("wall time, seconds" if by_time else _step_unit(analysis, name))
         axes.set_ylabel("evaluation return" if env.tag == "eval/return" else "training return")

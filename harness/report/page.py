@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness.report import figures, wording
 from harness.report.analysis import ALL, Analysis
+from harness.report.groups import Group
 
 _MEANINGS = {
     "buffer/fill": "the share of the capacity in use",
@@ -42,19 +43,17 @@ def _tag(name: str, text: str, kind: str = "") -> str:
     return f"<{name}{attribute}>{escape(text)}</{name}>"
 
 
-def _label(analysis: Analysis, label: str) -> str:
-    shade = next(figures.colour(analysis, group) for group in analysis.groups if group.label == label)
-    return f'<span class="swatch" style="background:{shade}"></span>{escape(label)}'
+def _label(analysis: Analysis, group: Group) -> str:
+    shade = figures.colour(analysis, group)
+    return f'<span class="swatch" style="background:{shade}"></span>{escape(group.label)}'
 
 
 def _table(table: wording.Table, analysis: Analysis | None = None) -> str:
-    """With ``analysis``, the first column names groups and the others hold numbers."""
-    head = "".join(_tag("th", cell) for cell in table[0])
-    rows = "\n".join(
-        f"<tr><td>{_label(analysis, first) if analysis else escape(first)}</td>"
-        f"{''.join(_tag('td', cell) for cell in rest)}</tr>"
-        for first, *rest in table[1:]
-    )
+    """With ``analysis``, it is a table of numbers whose first column or first row names groups."""
+    labels = {group.label: _label(analysis, group) for group in analysis.groups} if analysis else {}
+    header, *body = ([labels.get(cell) or escape(cell) for cell in row] for row in table)
+    head = "".join(f"<th>{cell}</th>" for cell in header)
+    rows = "\n".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in body)
     return (
         f'<div class="scroll"><table class="{"numbers" if analysis else "words"}">'
         f"<thead><tr>{head}</tr></thead><tbody>\n{rows}\n</tbody></table></div>"
@@ -107,7 +106,7 @@ def _verdicts(analysis: Analysis) -> Iterator[str]:
     yield '<ul class="verdicts">'
     for found in analysis.verdicts.values():
         kind = found.outcome if found.outcome in ("better", "worse") else "open"
-        badge, label = _tag("span", found.outcome, f"badge {kind}"), _label(analysis, found.group.label)
+        badge, label = _tag("span", found.outcome, f"badge {kind}"), _label(analysis, found.group)
         yield f"<li>{badge}<span><b>{label}</b> {_tag('span', wording.verdict(found), 'detail')}</span></li>"
     yield "</ul>"
     yield _tag(
@@ -151,6 +150,8 @@ def _diagnostics(analysis: Analysis, images: Mapping[str, Path]) -> Iterator[str
     yield _tag("p", f"The tables hold averages over the run, as the IQM over seeds.{meanings}", "muted")
     for index, (env, table) in enumerate(tables.items()):
         yield f"<details{'' if index else ' open'}>{_tag('summary', env)}"
+        if len(table[0]) > len(table):  # the longer side goes down the page
+            table = [list(column) for column in zip(*table, strict=True)]
         yield _table(table, analysis)
         yield _figure(images.get(f"diagnostics {env}"), f"Diagnostics on {env}: the IQM over seeds.")
         yield "</details>"

@@ -91,7 +91,7 @@ def results(rows: Sequence[Row]) -> Table:
 def diagnostics(rows: Sequence[Row]) -> Table:
     tags = sorted({tag for row in rows for tag in row.diagnostics})
     cells = [[row.group.label, *(number(row.diagnostics.get(tag, math.nan)) for tag in tags)] for row in rows]
-    return [["group", *tags], *cells]
+    return [["", *tags], *cells]
 
 
 def left_out(runs: Sequence[Run]) -> Table:

@@ -48,6 +48,7 @@ def test_a_sweep_becomes_a_page_figures_and_tables(tmp_path, capsys):
         assert "8 of 9 runs finished" in text
         assert "4 of 5" in text
         assert f"Boom\\x1b[2J {ODD}" in text
+    assert printed.splitlines()[-1].startswith(f"Wrote {out / 'report.html'}")
     assert f"buffer={ODD}: better. Against buffer=uniform" in printed
     assert "python -m harness --multirun buffer=uniform seed=0,1,2,3,4\n" in page.text
     assert [tag for tag, _ in page.tags].count("b") == 1  # the verdict's own
