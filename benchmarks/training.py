@@ -28,7 +28,7 @@ class Workload(NamedTuple):
     every: int
     updates: int
     target: float
-    steps: int  # of a peer's trial. Ours is longer by the target, so that both last about as long
+    steps: int  # in a trial of a peer. Ours takes more, as it is faster and starts afresh each time
 
     def __str__(self) -> str:
         task = "TD3 Hopper-v5" if self.agent == "td3" else f"{self.agent.upper()} CartPole-v1"
@@ -40,7 +40,7 @@ class Workload(NamedTuple):
 WORKLOADS = (
     Workload("dqn", (64, 64), 32, 4, 1, 8, 1_200),
     Workload("dqn", (120, 84), 128, 10, 1, 4, 2_000),
-    Workload("dqn", (256, 256), 64, 256, 128, 1.1, 1_536),
+    Workload("dqn", (256, 256), 64, 256, 128, 1.1, 1_024),
     Workload("td3", (256, 256), 256, 1, 1, 1.15, 120),
 )
 
@@ -109,7 +109,7 @@ def _steps(bench: Bench, work: Workload, factor: float = 1) -> int:
 
 
 def _our_trial(bench: Bench, work: Workload) -> tuple[Any, ...]:
-    return OURS, ours, work, _steps(bench, work, 2 * work.target), bench.scratch
+    return OURS, ours, work, _steps(bench, work, 1.5 * work.target), bench.scratch
 
 
 def training(bench: Bench) -> None:
