@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.buffers import Batch, RingBuffer, Selection, Spec, SumTree, register
 from harness.buffers.base import as_priorities
-from harness.buffers.native import kernel
+from harness.buffers.native import address, kernel, prefetch
 from harness.buffers.ranking import Ranking
 from harness.buffers.sumtree import GREATEST, LEAST, MAX_MASS, SUM, Tree, assign, draw
 from harness.params import Fraction, NonNegative, Positive
@@ -195,8 +195,11 @@ def _update(
     """Give each id the priority ``clamp(value) + eps``, and return the highest. Overwrites ``values``."""
     slots, highest = np.empty(len(ids), np.int64), 0.0
     for i in range(len(ids)):
-        priority = (low if low >= high else min(max(values[i], low), high)) + eps
         slots[i] = ids[i] % len(raw)
+        prefetch(address(raw) + 8 * slots[i])
+        prefetch(address(nodes) + 8 * slots[i])
+    for i in range(len(ids)):
+        priority = (low if low >= high else min(max(values[i], low), high)) + eps
         raw[slots[i]] = priority
         highest = max(highest, priority)
         values[i] = min(priority**alpha, MAX_MASS)

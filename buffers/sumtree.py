@@ -55,19 +55,19 @@ def descend(nodes: Array, levels: Array, masses: Array) -> Array:
 
     The whole batch goes down a level at a time, so that its cache misses overlap.
     """
-    slots = np.empty(len(masses), np.int64)
+    slots, before = np.empty(len(masses), np.int64), np.empty(8)
     for i in range(len(masses)):
         slots[i] = 0
     for level in range(len(levels) - 2, -1, -1):
         here, below = levels[level], address(nodes) + 8 * levels[max(level - 1, 0)]
         for i in range(len(masses)):
             first, mass = here + 8 * slots[i], masses[i]
-            child, running, passed = 0, 0.0, 0.0
-            for each in range(8):
+            child, running = 0, 0.0
+            for each in range(8):  # counting, where a search would branch unpredictably
+                before[each] = running
                 running += nodes[np.uint64(first + each)]
-                beyond = running <= mass
-                child += beyond
-                passed = running if beyond else passed
+                child += running <= mass
+            passed = before[child & 7]
             if child == 8:  # rounding carried the mass past the end: take the last slot that has any
                 child, passed = 7, 0.0
                 while child > 0 and nodes[first + child] == 0:
