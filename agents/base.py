@@ -46,6 +46,7 @@ class Agent(ABC):
     needs: frozenset[str] = frozenset()  # capabilities of the buffer
     offline = False  # meant for a dataset
     dataset_columns: tuple[str, ...] = ()  # fields that a dataset must hold itself
+    burn_in = 0  # steps at the start of a window that are not trained on, if it needs "sequences"
     episodes = 1  # drawn for each update, if it needs "episodes"
 
     def __init__(self, spec: Spec) -> None:

@@ -37,7 +37,7 @@ class Network:
             for name, weight in part.named_parameters(recurse=False)
             if weight.requires_grad
         ]
-        # Plain attributes can be rebound several times faster than torch.func.functional_call swaps parameters.
+        # Plain attributes rebind several times faster than torch.func.functional_call swaps parameters.
         for part, name, _, _ in self._slots:
             delattr(part, name)
 

@@ -42,7 +42,7 @@ class QLearning(Agent):
         target_every: Count = 500,
         tau: Fraction | None = None,
         reward_scale: Positive = 1.0,
-        epsilon: Epsilon = Epsilon(),  # noqa: B008
+        epsilon: Epsilon = Epsilon(),
     ) -> None:
         super().__init__(spec)
         self.actions = DiscreteActions(spec.action_space, "Q-learning")

@@ -13,7 +13,6 @@ from harness.agents.networks import GRU, QHead
 from harness.agents.optim import gradient
 from harness.agents.qlearning import QLearning
 from harness.buffers.spec import Batch, Field, Spec
-from harness.errors import HarnessError
 from harness.params import Count, Natural
 from harness.spaces import tree_map
 
@@ -50,8 +49,6 @@ class R2D2(QLearning):
 
     def update(self, state: State, batch: Batch, context: Context) -> Update:
         length = batch.mask.shape[1]
-        if self.burn_in >= length:
-            raise HarnessError(f"agent.burn_in ({self.burn_in}) must be less than buffer.length ({length}).")
         obs = tree_map(lambda now, after: torch.cat([now[:, :1], after], 1), batch.obs, batch.next_obs)
         memory = batch.extras["memory"][:, 0]
         # An episode's first state is zero under any weights. It needs no burn-in, and without this

@@ -19,7 +19,7 @@ from harness.run.folder import POLICIES, RunFolder
 
 
 class Policy:
-    """``policy(obs, mask=None)`` gives the greedy action for one env. Call ``reset`` when an episode starts."""
+    """``policy(obs, mask=None)`` is the greedy action in one env. Call ``reset`` before each episode."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent, self._actor = agent, Actor(agent, 1, None, Backend())

@@ -52,9 +52,7 @@ def _dispatch(argv: list[str]) -> int:
         choices = "".join(
             f"  {group + '=':12}{' '.join(presets.choices(group))}\n" for group in presets.GROUPS
         )
-        print(
-            f"{_USAGE}\n{choices}\nOVERRIDES --cfg job shows every key and its value. COMMAND --help says more."
-        )
+        print(f"{_USAGE}\n{choices}\nOVERRIDES --cfg job shows every key. COMMAND --help says more.")
         return 0
     if argv and "=" not in argv[0] and argv[0][:1] not in "-~":
         raise HarnessError(

@@ -17,10 +17,13 @@ from harness.envs.group import EnvGroup, RandomActions
 from harness.envs.player import Player, private_global_random
 from harness.errors import HarnessError, require
 from harness.policy import load_agent
+from harness.run import compiler
 from harness.run.calls import Actor
 from harness.run.evaluation import PURPOSES, averages, evaluate
 from harness.run.executor import Backend
 from harness.run.folder import RunFolder
+
+_WORTH_COMPILING = 100_000  # steps
 
 
 def _open(run: Path, best: bool, seed: int | None) -> tuple[Config, Agent]:
@@ -101,12 +104,12 @@ def collect(
     from harness import datasets
 
     noise = params.convert(noise, params.NonNegative, "--noise")
-    datasets.check_destination(out, layout, overwrite)
     config, agent = _open(run, best, seed)
+    datasets.check_destination(out, layout, overwrite, agent.spec.observation_space)
     spec, env = agent.spec, dataclasses.replace(config.env, num=1, workers=0)
     env_seed, noise_seed = np.random.SeedSequence([config.seed, 1 + len(PURPOSES)]).spawn(2)
     random = RandomActions(spec.action_space, np.random.default_rng(noise_seed))
-    actor = Actor(agent, 1, None, Backend())
+    actor = Actor(agent, 1, None, Backend(compile=steps >= _WORTH_COMPILING and compiler.available()))
     columns: Any = None
     with (
         private_global_random(config.seed),

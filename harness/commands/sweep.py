@@ -37,10 +37,14 @@ _ENGINES = {
     "ray": ("hydra_ray_launcher", "ray"),
     "optuna": ("hydra_optuna_sweeper", "optuna"),
 }
+_RAY = {
+    "hydra.launcher.ray.init.include_dashboard": "false",
+    "hydra.launcher.ray.remote.num_cpus": "${threads}",
+}
 
 
 def job_name(overrides: list[str], fixed: frozenset[str]) -> str:
-    """``buffer-per_seed-3``: what differs between jobs. A path with ``=`` would need quoting in an override."""
+    """``buffer-per_seed-3``: what differs. A path with ``=`` would need quoting in an override."""
     pairs = [(key_of(line), line.partition("=")[2]) for line in overrides if key_of(line) not in fixed]
     exact = "_".join(
         f"{key}-{value}" for key, value in sorted(pairs, key=lambda pair: (pair[0] == "seed", pair[0]))
@@ -152,6 +156,8 @@ def sweep(overrides: list[str], launch: Callable[[Any, list[str]], None], own_pr
     lines = [
         str(override.input_line) for override in (*parsed.values(), parse(f"hydra.sweep.dir={_quoted(root)}"))
     ]
+    if "hydra/launcher=ray" in lines:
+        lines += [f"++{key}={value}" for key, value in _RAY.items() if key not in parsed]
     crashed = False
     try:
         launch(task, lines)
@@ -181,8 +187,6 @@ def _sum_up(root: Path, outcomes: dict[str, Any]) -> int:
     print("", *(_line(name, outcome, width) for name, outcome in outcomes.items()), sep="\n")
     print(f"{finished} of {len(outcomes)} jobs finished.")
     if finished < len(outcomes):
-        print(
-            f"Each job's run.log has its details. To resume the rest, run this again with hydra.sweep.dir={where}"
-        )
+        print(f"See each job's run.log. To resume the rest, run this again with hydra.sweep.dir={where}")
     print(f"Compare them: python -m harness report {where}\nWatch them:   tensorboard --logdir {where}")
     return int(finished < len(outcomes))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import logging
 import re
 from collections.abc import Iterator
@@ -14,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from harness import params, spaces
+from harness import spaces
 from harness.agents.base import Agent
 from harness.buffers import Batch, Field, Spec, make
 from harness.config import presets
 from harness.config.schema import Config, class_name, own_keys
 from harness.envs.make import make_env
 from harness.errors import HarnessError, Unsupported
-from harness.registry import AGENTS, BUFFERS
+from harness.registry import BUFFERS
 from harness.run.calls import build_agent
 
 if TYPE_CHECKING:
@@ -129,7 +128,7 @@ def _buffer(
         keys["capacity"] = capacity
     if keys.get("directory", "") is None:
         keys["directory"] = str(folder)
-    needs = agent.needs | ({"priorities"} if config.dataset.priority else set())
+    needs = agent.needs
     try:
         buffer = make(name, spec, seed=stream(config, role), **keys)
         if missing := needs - buffer.provides:
@@ -140,6 +139,10 @@ def _buffer(
         fitting = ", ".join(f"buffer={other}" for other in _buffers_that_fit(spec, needs)) or "none"
         pair = f"agent={config.agent['name']} on {config.env.id or 'the dataset'}"
         raise Unsupported(f"buffer={name} does not fit {pair}. {error} What fits: {fitting}.") from error
+    if "sequences" in agent.needs and agent.burn_in >= buffer.length:
+        raise HarnessError(
+            f"agent.burn_in ({agent.burn_in}) must be less than buffer.length ({buffer.length})."
+        )
     return buffer
 
 
@@ -171,12 +174,14 @@ def return_priorities(returns: np.ndarray, base: float) -> np.ndarray:
 def _fill(config: Config, agent: Agent, data: Dataset, buffer: Any) -> None:
     mean = np.mean(data.episode_returns)
     log.info(
-        f"Dataset: {len(data):,} transitions in {len(data.episode_returns):,} episodes, mean return {mean:.1f}."
+        f"Dataset: {len(data):,} steps in {len(data.episode_returns):,} episodes, mean return {mean:.1f}."
     )
     for warning in data.warnings:
         log.warning(warning)
     rng, first, priority = np.random.default_rng(stream(config, "annotate")), 0, None
     if config.dataset.priority:
+        if not hasattr(buffer, "priorities"):
+            raise HarnessError("dataset.priority needs a buffer that keeps priorities. Use experiment=red.")
         priority = return_priorities(data.episode_returns, config.dataset.priority_base).repeat(
             data.episode_lengths
         )

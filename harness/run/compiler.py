@@ -28,6 +28,9 @@ from harness import archive
 _READS_DATA = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"}
 _OPTIONS: dict[str, Any] = {"compile_threads": 1, "aot_inductor.precompile_headers": True}
 
+# A product of one row, or of this few multiplications, becomes a fused loop: a library call costs more.
+_SMALL_PRODUCT = 20_000
+
 
 class CannotCompile(Exception):
     pass
@@ -106,14 +109,22 @@ def _key(
             raise CannotCompile("it draws from torch's generator, not from context.uniform or context.normal")
     if first != second:
         raise CannotCompile("it does something else on each call")
-    setting = [torch.__version__, torch.get_num_threads(), cpu(), platform.libc_ver(), _OPTIONS, source]
+    setting = [
+        torch.__version__,
+        torch.get_num_threads(),
+        cpu(),
+        platform.libc_ver(),
+        _OPTIONS,
+        _SMALL_PRODUCT,
+        source,
+    ]
     return hashlib.sha256(repr([first, setting]).encode()).hexdigest()[:32]
 
 
 def load(
     function: Callable[..., Any], tensors: Sequence[Tensor], forbidden: Sequence[Tensor], source: str
 ) -> Callable[[list[Tensor]], Any]:
-    """``function`` as native code that takes a list like ``tensors``. It must not close over ``forbidden``."""
+    """``function`` as native code for a list like ``tensors``. It must not close over ``forbidden``."""
     key = _key(function, tensors, forbidden, source)
     try:
         folder = cache_folder()
@@ -142,6 +153,17 @@ def _brief(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:160]}"
 
 
+def _inline_mm(a: Tensor, b: Tensor) -> Any:
+    if len(a) > 1 and a.numel() * b.shape[1] > _SMALL_PRODUCT:
+        return NotImplemented
+    return (a.unsqueeze(1) * b.t().unsqueeze(0)).sum(2)
+
+
+def _inline_addmm(bias: Tensor, a: Tensor, b: Tensor, **scales: float) -> Any:
+    product = NotImplemented if scales else _inline_mm(a, b)
+    return product if product is NotImplemented else bias + product
+
+
 def _build(function: Callable[..., Any], tensors: Sequence[Tensor]) -> bytes:
     from torch._inductor import aoti_compile_and_package
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -150,8 +172,9 @@ def _build(function: Callable[..., Any], tensors: Sequence[Tensor]) -> bytes:
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         example = tuple(tensor.clone() for tensor in tensors)
+        inlined: Any = {torch.ops.aten.mm.default: _inline_mm, torch.ops.aten.addmm.default: _inline_addmm}
         try:
-            graph = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*example)
+            graph = make_fx(function, inlined, tracing_mode="fake", _allow_non_fake_inputs=True)(*example)
         except Exception as error:
             raise CannotCompile(f"it does not trace ({_brief(error)})") from error
         # Inductor keeps files of its own, which a kill can tear. The second try starts without them.

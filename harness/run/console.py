@@ -27,7 +27,7 @@ class Display(logging.Handler):
         self._live: Any = None
         self._position: Callable[[], tuple[int, int, float]] = lambda: (0, 1, 0.0)
         self._latest: dict[str, float] = {}
-        self._activity, self._last_line = "", time.monotonic()
+        self._compiling, self._last_line = "", time.monotonic()
 
     def __enter__(self) -> Display:
         self._before = log.level, log.propagate
@@ -92,8 +92,10 @@ class Display(logging.Handler):
         from rich.progress_bar import ProgressBar
         from rich.table import Table
 
-        if self._activity.startswith("Compiling"):
-            self._spinner.update(text=f"{self._activity} (once; later runs load it from the cache)")
+        if self._compiling:
+            self._spinner.update(
+                text=f"Compiling {self._compiling} (once; later runs load it from the cache)"
+            )
             return self._spinner
         step, end, _ = self._position()
         line = Table.grid(padding=(0, 1))
@@ -101,14 +103,13 @@ class Display(logging.Handler):
         return line
 
     @contextlib.contextmanager
-    def activity(self, name: str) -> Iterator[None]:
-        before, self._activity = self._activity, name
-        if name.startswith("Compiling"):
-            log.info(f"{name}, or loading it from the cache.", extra={"where": "plain"})
+    def compiling(self, name: str) -> Iterator[None]:
+        self._compiling = name
+        log.info(f"Compiling {name}, or loading it from the cache.", extra={"where": "plain"})
         try:
             yield
         finally:
-            self._activity = before
+            self._compiling = ""
 
     def show(self, row: dict[str, Any]) -> None:
         self._latest |= {tag: row[tag] for tag in _SHOWN if tag in row}

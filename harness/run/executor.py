@@ -34,7 +34,8 @@ class Backend:
     compile: bool = False
     strict: bool = False  # a function that cannot be compiled is an error
     source: str = ""  # code that tracing might not see, for the cache key
-    pause: Callable[[str], AbstractContextManager[Any]] = lambda _: contextlib.nullcontext()
+    untimed: Callable[[], AbstractContextManager[Any]] = contextlib.nullcontext
+    compiling: Callable[[str], AbstractContextManager[Any]] = contextlib.nullcontext
     fell_back: bool = False
 
 
@@ -47,7 +48,7 @@ def runner(
     """
     if backend.compile:
         try:
-            with backend.pause(f"Compiling {name}"):
+            with backend.untimed(), backend.compiling(name):
                 return _Compiled(function, state, rng, example, backend.source)
         except compiler.CannotCompile as error:
             if backend.strict:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -115,7 +114,7 @@ class RunFolder:
         return raw
 
     def config(self, changes: dict[str, Any] | None = None) -> Config:
-        """The recorded config with dotted ``changes``. Imports its plugins, from their copies if they are gone."""
+        """The recorded config with dotted ``changes``. Imports its plugins, or else their copies."""
         raw = self.raw_config()
         for key, value in {**(changes or {}), "run_dir": str(self.path)}.items():
             *sections, last = key.split(".")

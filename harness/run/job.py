@@ -26,7 +26,7 @@ from harness.config.schema import Config, Job
 from harness.envs.player import private_global_random
 from harness.errors import HarnessError
 from harness.run import compiler
-from harness.run.build import Parts, build, choose_device, stream_seed
+from harness.run.build import build, choose_device, stream_seed
 from harness.run.calls import move
 from harness.run.console import Display
 from harness.run.executor import Backend
@@ -96,20 +96,14 @@ def _claim_and_train(job: Job, folder: RunFolder, stop: Stop, display: Display) 
         raise HarnessError(f"dataset.path does not hold the data that {folder.path} was started on.")
     backend = _backend(config, parts.agent, earlier)
     setting = _setting(config, backend)
-    log.info(
-        f"Training {config.agent['name']} with {config.buffer['name']} on {config.env.id or 'a dataset'}, seed {config.seed}."
-    )
+    task = f"{config.env.id or 'a dataset'}, seed {config.seed}"
+    log.info(f"Training {config.agent['name']} with {config.buffer['name']} on {task}.")
     with contextlib.closing(Session(config, parts, backend, folder, stop, display)) as session:
         session.notes = earlier.get("notes", [])
         if earlier.get("steps") or earlier.get("updates"):
-            for key in (
-                key
-                for key in (*setting, "compile")
-                if earlier.get(key) != {**setting, "compile": backend.compile}[key]
-            ):
-                session.note(
-                    f"'{key}' was {earlier.get(key)}, and is now {setting.get(key, backend.compile)}."
-                )
+            for key, now in (setting | {"compile": backend.compile}).items():
+                if earlier.get(key) != now:
+                    session.note(f"'{key}' was {earlier.get(key)}, and is now {now}.")
             for plugin in folder.changed_plugins(config):
                 session.note(f"The plugin {plugin} has changed.")
         session.start()

@@ -31,10 +31,25 @@ class Trainer:
             self.envs = EnvGroup(
                 config.env, parts.spec.observation_space, parts.spec.action_space, stream(config, "envs")
             )
+        self._add: Any = self._first_untimed(
+            "_add", getattr(parts.buffers.get("buffer"), "add", None), backend
+        )
+        self._sample: Any = self._first_untimed("_sample", self.replay.sample, backend)
+        self._feed_back: Any = self._first_untimed("_feed_back", self.replay.feed_back, backend)
         self.steps = self.updates = 0
         self.step = 0  # what periods count: offline updates, and then env steps
         self.horizon = config.steps  # of the schedules; it stays when a run is extended
         self.episodes: list[Outcome] = []  # since the last log line
+
+    def _first_untimed(self, name: str, method: Any, backend: Backend) -> Any:
+        """A buffer's first call loads or compiles its kernels, which is start-up and not training."""
+
+        def first(*args: Any, **kwargs: Any) -> Any:
+            setattr(self, name, method)
+            with backend.untimed():
+                return method(*args, **kwargs)
+
+        return first
 
     def tick(self) -> None:
         """One offline update, or one step of every env and the updates that fall due."""
@@ -68,7 +83,7 @@ class Trainer:
             extras |= {"action_mask": envs.before.mask, "next_action_mask": envs.after.mask}
         clip = config.env.reward_clip
         reward = envs.reward.clip(-clip, clip) if clip else envs.reward
-        self.replay.buffers["buffer"].add(
+        self._add(
             envs.before.obs,
             action,
             reward,
@@ -84,10 +99,10 @@ class Trainer:
 
     def _learn(self) -> None:
         progress, offline = self._progress(), self.config.offline_updates
-        batch = self.replay.sample(
+        batch = self._sample(
             self.updates, self.steps, progress, min(self.updates / offline, 1) if offline else progress
         )
-        self.replay.feed_back(self.learner(batch, self.updates, progress))
+        self._feed_back(self.learner(batch, self.updates, progress))
         self.updates += 1
 
     def metrics(self) -> dict[str, Any]:

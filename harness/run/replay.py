@@ -68,7 +68,7 @@ class Replay:
         )
 
     def _fixed_size(self, episodes: Batch) -> Batch:
-        """``batch_size`` of the episodes' steps, each as often as the others, so that every update is equal work."""
+        """``batch_size`` of the episodes' steps, evenly, so that every update is equal work."""
         real = np.nonzero(episodes.mask)
         chosen = np.resize(self._rng.permutation(len(real[0])), self._size)
         rows = self._rows = real[0][chosen], real[1][chosen]

@@ -34,37 +34,45 @@ class Session:
         self, config: Config, parts: Parts, backend: Backend, folder: RunFolder, stop: Stop, display: Display
     ) -> None:
         self.config, self.parts, self.folder, self.stop, self.display = config, parts, folder, stop, display
-        self.backend, backend.pause = backend, self._pause
+        self.backend, backend.untimed, backend.compiling = backend, self._untimed, self._compiling
         self.trainer = Trainer(config, parts, backend)
         self.metrics = Metrics(folder.path, config)
         self.best: dict[str, Any] | None = None  # its return and step
         self.best_state: dict[str, np.ndarray] = {}
         self.handled = 0  # the step up to which periodic work is done
         self.notes: list[str] = []  # why the run may differ from an unbroken one
-        self._origin, self._paused = time.perf_counter(), 0.0
+        self._origin = time.perf_counter()  # moved forward by all that is not training
 
     @contextlib.contextmanager
-    def _pause(self, activity: str) -> Iterator[None]:
-        """Work that is not training: it is left out of the speed, and cannot disturb the envs' randomness."""
-        began, paused = time.perf_counter(), self._paused
+    def _untimed(self) -> Iterator[None]:
+        began = time.perf_counter()
         try:
-            with self.display.activity(activity), private_global_random():
-                yield
+            yield
         finally:
-            self._paused = paused + time.perf_counter() - began
+            self._origin += time.perf_counter() - began
+
+    @contextlib.contextmanager
+    def _compiling(self, name: str) -> Iterator[None]:
+        # A resumed run compiles at another step, so this must leave no trace in the envs' randomness.
+        with self.display.compiling(name), private_global_random():
+            yield
+
+    def _elapsed(self) -> float:
+        """Seconds spent training."""
+        return max(time.perf_counter() - self._origin, 1e-9)
 
     def speed(self) -> float:
-        return self.trainer.step / max(time.perf_counter() - self._origin - self._paused, 1e-9)
+        return self.trainer.step / self._elapsed()
 
     def start(self) -> None:
         """Go back to the newest sound checkpoint, or begin."""
         saved = checkpoint.newest(self.folder.path)
-        values = saved.values if saved else {"logs": {}, "elapsed": 0.0, "paused": 0.0}
+        values = saved.values if saved else {"logs": {}, "elapsed": 0.0}
         if saved:
             saved.load_buffers(self.parts.buffers)
             if lost := self.trainer.restore(values["trainer"], saved.arrays):
                 self.note(
-                    f"The episode of env {lost} could not be restored at step {self.trainer.step}, and was truncated."
+                    f"Env {lost} could not be restored at step {self.trainer.step}: its episode was cut."
                 )
             self.best, self.handled = values["best"], values["handled"]
             self.best_state = {
@@ -76,7 +84,7 @@ class Session:
         if self.best:
             self._save_policy("best", self.best_state)
         self.metrics.open(values["logs"], self.handled)
-        self._origin, self._paused = time.perf_counter() - values["elapsed"], values["paused"]
+        self._origin = time.perf_counter() - values["elapsed"]
 
     def note(self, reason: str) -> None:
         log.warning(f"Not an exact resume. {reason}")
@@ -117,7 +125,7 @@ class Session:
             self.save()
 
     def _evaluate(self, episodes: int, purpose: str) -> dict[str, float]:
-        with self._pause("Evaluating"):
+        with self._untimed():
             outcomes = evaluate(self.parts.agent, self.config, episodes, purpose, lambda _: self.stop.check())
         row = averages(outcomes, "eval/")
         if scores := self.parts.facts["reference_scores"]:
@@ -137,7 +145,7 @@ class Session:
         return state
 
     def _log(self, row: dict[str, Any]) -> None:
-        clock = {"time/elapsed": time.perf_counter() - self._origin, "time/steps_per_second": self.speed()}
+        clock = {"time/elapsed": self._elapsed(), "time/steps_per_second": self.speed()}
         row = self.trainer.metrics() | row | clock
         self.metrics.write(self.trainer.step, row)
         self.display.show(row)
@@ -154,7 +162,7 @@ class Session:
             "handled": self.handled,
             "logs": self.metrics.sizes(),
         }
-        values |= {"elapsed": time.perf_counter() - self._origin, "paused": self._paused}
+        values |= {"elapsed": self._elapsed()}
         arrays |= {f"best/{key}": array for key, array in self.best_state.items()}
         checkpoint.save(
             self.folder.path,

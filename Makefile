@@ -1,0 +1,38 @@
+# `make train` and `make test` set everything up on first use. Overrides go in ARGS:
+#   make train ARGS="agent=per env=acrobot"
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := -m pip install --quiet -c constraints.txt
+
+.PHONY: train test lint bench
+
+train: .venv/.core
+	$(BIN)/python -m harness $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+# The peer libraries have an environment of their own, so that their pins cannot disturb ours.
+bench: .venv-bench/.done
+	.venv-bench/bin/python -m benchmarks.run $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) -e .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) -e '.[dev]'
+	touch $@ .venv/.core
+
+.venv-bench/.done: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet "$$(grep '^torch==' constraints.txt)" -e '.[bench]'
+	touch $@

@@ -1,0 +1,16 @@
+# @package _global_
+# about: dqn on Acrobot.
+defaults:
+  - override /env: acrobot
+
+steps: 100000
+agent:
+  lr: 1e-3
+  lr_decay: 1.0
+  loss: squared
+  target_every: 250
+  epsilon: {end: 0.02, fraction: 0.12}
+train:
+  batch_size: 64
+  n_step: 3
+eval: {episodes: 20, final_episodes: 100, envs: 50}

@@ -1,0 +1,19 @@
+# @package _global_
+# about: dqn with hindsight on 15 bits.
+defaults:
+  - override /buffer: hindsight
+  - override /env: bitflip
+
+steps: 60000
+agent:
+  hidden: [256]
+  dueling: true
+  lr: 2e-3
+  lr_decay: 0.8
+  epsilon: {start: 0.2, end: 0.1}
+train:
+  batch_size: 128
+  gamma: 0.9
+  n_step: 1
+  every: 8
+eval: {episodes: 20, final_episodes: 100, envs: 50}

@@ -1,0 +1,24 @@
+# @package _global_
+# about: r2d2 on CartPole with the velocities hidden.
+defaults:
+  - override /agent: r2d2
+  - override /env: cartpole_hidden
+
+steps: 80000
+agent:
+  hidden: [32]
+  memory: 32
+  burn_in: 2
+  dueling: true
+  lr: 3e-3
+  lr_decay: 1.0
+  target_every: 250
+  reward_scale: 0.1
+  epsilon: {end: 0.02}
+buffer:
+  length: 12
+train:
+  batch_size: 192
+  n_step: 5
+  every: 8
+eval: {episodes: 5, final_episodes: 100, envs: 50}

@@ -1,0 +1,19 @@
+# @package _global_
+# about: dqn with the graph's reverse sweep on MiniGrid DoorKey 5x5.
+defaults:
+  - override /buffer: graph
+  - override /env: minigrid
+
+steps: 30000
+agent:
+  encoder: mlp
+  hidden: [64]
+  target_every: 200
+  epsilon: {end: 0.1, fraction: 0.5}
+buffer:
+  reverse_sweep: 0.5
+train:
+  batch_size: 64
+  gamma: 0.9
+  n_step: 1
+eval: {every: 2500, episodes: 10, max_steps: 30, final_episodes: 100}

@@ -1,0 +1,16 @@
+# @package _global_
+# about: td3 on Hopper with a small network, to a middling policy in minutes.
+defaults:
+  - override /agent: td3
+  - override /env: hopper
+
+steps: 60000
+offline_updates: 30000
+agent:
+  hidden: [64, 64]
+  lr: 1e-3
+train:
+  batch_size: 128
+  n_step: 3
+  learning_starts: 5000
+eval: {episodes: 3, final_episodes: 100, envs: 25}

@@ -1,0 +1,8 @@
+# @package _global_
+# about: Fixed priorities from a dataset's episode returns (ReD).
+defaults:
+  - override /buffer: prioritized
+
+dataset:
+  priority: return
+buffer: {alpha: 1.0, beta: 0.0, beta_end: 0.0, fixed: true}

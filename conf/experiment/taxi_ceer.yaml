@@ -1,0 +1,14 @@
+# @package _global_
+# about: CEER on Taxi, without the action mask.
+defaults:
+  - override /agent: ceer
+  - override /env: taxi
+
+steps: 40000
+agent:
+  lr: 1e-3
+  epsilon: {fraction: 0.3}
+train:
+  batch_size: 64
+  n_step: 1
+eval: {final_episodes: 100, envs: 50}

@@ -1,0 +1,115 @@
+from pathlib import Path
+
+import pytest
+import yaml
+from training import tiny
+
+from harness.config import presets
+from harness.config.compose import configure
+from harness.run.build import build
+
+
+def config(line):
+    return configure(line.split()).config
+
+
+def test_an_agent_picks_its_buffer_and_env_and_the_command_line_wins():
+    assert (config("agent=ceer").buffer["name"], config("agent=ceer").env.id) == ("graph", "Taxi-v4")
+    chosen = config("buffer=episodic agent=per env=acrobot")
+    assert (chosen.buffer["name"], chosen.env.id) == ("episodic", "Acrobot-v1")
+
+
+def test_counts_take_exponents_and_env_kwargs_need_no_plus():
+    chosen = config("steps=1e5 buffer.capacity=2e3 env.kwargs.g=9 agent.epsilon.end=0")
+    assert (repr(chosen.steps), repr(chosen.buffer["capacity"]), chosen.env.kwargs) == (
+        "100000",
+        "2000",
+        {"g": 9},
+    )
+    assert chosen.agent["epsilon"]["start"] == 1
+
+
+def test_a_presets_key_is_dropped_when_its_class_is_swapped_out():
+    job = configure(["experiment=[doorkey,smoke]", "buffer=uniform"])
+    assert job.notices == ["Dropped buffer.reverse_sweep=0.5, which buffer=uniform does not take."]
+    assert (job.config.steps, job.config.env.id) == (300, "MiniGrid-DoorKey-5x5-v0")
+
+
+@pytest.mark.parametrize("name", sorted(set(presets.files("experiment")) - {"smoke", "red"}))
+def test_every_experiment_builds_with_all_its_keys(name, workdir):
+    job = configure([f"experiment=[{name},smoke]"])
+    assert not job.notices
+    parts = build(job.config, workdir)
+    assert parts.agent.needs <= parts.buffers["buffer"].provides
+
+
+@pytest.mark.parametrize("path", ["my runs/é (1)", "a=b", "2024"])
+def test_a_path_is_taken_as_typed(path):
+    assert configure([f"run_dir={path}"]).config.run_dir == path
+
+
+def test_cfg_shows_the_constructors_defaults(cli):
+    assert yaml.safe_load(cli("agent=per --cfg job")[1])["buffer"]["alpha"] == 0.6
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("agent=dqm", "Did you mean 'dqn'"),
+        ("buffer=prioritised", "Did you mean 'prioritized'"),
+        ("env=CartPole-v1", "env.id=CartPole-v1"),
+        ("env.id=cartpol-v1", "Did you mean 'CartPole-v1'"),
+        ("env.id=Taxi-v3", "Did you mean 'Taxi-v4'"),
+        ("env.id=nowhere:Env-v0", "No module named 'nowhere'"),
+        ("experiment=smok", "Did you mean 'smoke'"),
+        ("agent.lrr=1", "Did you mean 'agent.lr'"),
+        ("agent.epsilon.ned=1", "Did you mean 'agent.epsilon.end'"),
+        ("batch_size=3", "Did you mean 'train.batch_size'"),
+        ("buffer.alpha=0.5", "Unknown key 'buffer.alpha' for agent=dqn buffer=uniform"),
+        ("train.gamma=1.5", "train.gamma must be at least 0 and at most 1, not 1.5"),
+        ("steps=1.5", "steps must be a whole number"),
+        ("steps=0", "nothing to do"),
+        ("agent.hidden=64", "must be a list"),
+        ("agent.loss=l2", "huber or squared"),
+        ("agent.encoder=os:system", "subclass of torch.nn.Module"),
+        ("seed=1,2", "--multirun"),
+        ("agent=dqn env=pendulum", "Agents for continuous actions: td3, td3_bc"),
+        ("agent=td3 env=cartpole", "Agents for discrete actions"),
+        ("agent=td3 env.id=Spaces-v0 env.kwargs.action=unbounded", "finite action bounds"),
+        ("env.id=Spaces-v0 env.kwargs.obs=text", "observation['mission'] space is Text"),
+        ("env.kwargs.sutton_barto_rewrd=true", "Did you mean 'sutton_barto_reward'"),
+        ("env.action_mask=true", "gives no info['action_mask']"),
+        ("agent=r2d2 buffer.length=2", "agent.burn_in"),
+        ("offline_updates=5", "needs a dataset"),
+        ("plugins=absent.py", "no such file"),
+        ("device=tpu", "auto or cpu or cuda or mps"),
+    ],
+)
+def test_bad_input_is_refused_before_the_first_step(line, advice, cli):
+    code, said = cli(" ".join(tiny(line)))
+    assert code == 2
+    assert advice in said
+    assert not list(Path().glob("runs/*"))
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("seed=1 seed=2", "seed is given twice"),
+        ("lst", "Did you mean 'list'"),
+        ("--steps 5", "KEY=VALUE"),
+        ("agent.hidden=[1", "Cannot read the override"),
+        ("eval nowhere", "not a run folder"),
+        ("-m seed=1,2 buffer.alpha=1", "any job of this sweep"),
+    ],
+)
+def test_a_bad_command_line_is_refused(line, advice, cli):
+    code, said = cli(line)
+    assert (code, advice in said) == (2, True), said
+
+
+def test_a_missing_extra_gives_the_install_command(cli, monkeypatch):
+    import sys
+
+    monkeypatch.setitem(sys.modules, "minigrid", None)
+    assert "pip install '.[minigrid]'" in cli("env.id=MiniGrid-Absent-v0")[1]

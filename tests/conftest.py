@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Kept between test runs, and away from the user's own cache.
+os.environ["HARNESS_CACHE"] = str(Path(__file__).parents[1] / ".pytest_cache" / "compiled")
+os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
+
+
+@pytest.fixture
+def workdir(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def cli(workdir, capsys):
+    """Runs a command line in this process. Returns its exit code and all that it printed."""
+    import shlex
+
+    from harness.commands.cli import main
+
+    def run(line):
+        capsys.readouterr()
+        code = main(shlex.split(line))
+        return code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def forget_plugins():
+    """Plugins that one test loads are gone in the next."""
+    import sys
+
+    from harness import plugins, registry
+
+    registries = (registry.AGENTS, registry.BUFFERS)
+    before, files, path = [set(each._classes) for each in registries], set(plugins._loaded), list(sys.path)
+    yield
+    modules = {plugins._loaded.pop(file) for file in set(plugins._loaded) - files}
+    for each, names in zip(registries, before, strict=True):
+        for name in set(each._classes) - names:
+            if each._classes[name].__module__ in modules:
+                del each._classes[name]
+    for module in modules:
+        sys.modules.pop(module, None)
+    registry.broken.clear()
+    sys.path[:] = path

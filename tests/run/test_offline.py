@@ -1,0 +1,98 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from training import interrupt, rows, summary, tiny, train
+
+import harness
+from benchmarks.kill import outcome
+from harness.config.compose import configure
+from harness.datasets import open_dataset
+from harness.run.build import build, return_priorities
+from harness.run.executor import Backend
+from harness.run.loop import Trainer
+
+OFFLINE = "agent=td3_bc dataset.path=data.npz offline_updates=20"
+
+
+@pytest.fixture(autouse=True)
+def data(workdir):
+    """Three Pendulum-shaped episodes of 50 steps, whose rewards (100, 200, 400) no env gives."""
+    rng = np.random.default_rng(0)
+    obs, actions = rng.normal(0.3, 0.1, (151, 3)), rng.uniform(-2, 2, (150, 1))
+    columns = {"observations": obs[:-1], "next_observations": obs[1:], "actions": actions, "expert": -actions}
+    flags = {"terminals": np.zeros(150), "timeouts": np.arange(150) % 50 == 49}
+    np.savez("data.npz", rewards=np.repeat([100.0, 200, 400], 50), **columns, **flags)
+    return columns
+
+
+def trainer_for(line):
+    config = configure(tiny(f"{OFFLINE} {line}")).config
+    return Trainer(config, build(config, Path()), Backend())
+
+
+def test_without_an_env_it_trains_and_the_policy_keeps_the_normaliser(data):
+    result = harness.train([*OFFLINE.split(), "experiment=smoke", "buffer.capacity=10", "run_dir=a"])
+    assert (result["steps"], result["updates"], result["final_return"]) == (0, 20, None)
+    assert rows("a")[-1]["buffer/replay_ratio"] == 20 * 32 / 150
+    mean = harness.load_policy("a")._agent.state["obs_mean.0"]
+    np.testing.assert_allclose(mean, data["observations"].mean(0), rtol=1e-5)
+
+
+def test_without_a_dataset_td3_bc_says_that_it_trains_online(capsys):
+    train("agent=td3_bc steps=50")
+    assert "trains online against its own replay" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("step", [7, 20, 83])
+def test_both_phases_resume_exactly(step):
+    line = f"{OFFLINE} env=pendulum env.num=2 experiment=[lap,smoke]"
+    line += " agent.critics=3 agent.bootstrap=0.8 agent.clone_target=expert"
+    assert train(f"{line} run_dir=whole")["updates"] == 20 + 10
+    interrupt(f"{line} run_dir=broken", step)
+    train(f"{line} run_dir=broken")
+    assert outcome(Path("whole")) == outcome(Path("broken"))
+
+
+def test_other_data_is_refused_on_resume(data):
+    interrupt(f"{OFFLINE} steps=0 run_dir=a", 7)
+    np.savez("data.npz", **{**np.load("data.npz"), "rewards": np.ones(150)})
+    with pytest.raises(harness.HarnessError, match="does not hold the data"):
+        train(f"{OFFLINE} steps=0 run_dir=a")
+    assert summary("a")["status"] == "interrupted"
+
+
+def test_a_batch_holds_the_chosen_share_and_errors_go_to_their_own_buffer():
+    trainer = trainer_for("env=pendulum buffer=prioritized dataset.share=0.25 offline_updates=0 buffer.eps=0")
+    trainer.envs.reset()
+    for _ in range(30):
+        trainer.tick()
+    batch = trainer.replay.sample(0, 30, 0, 1)
+    old = batch.reward >= 100
+    assert (old.sum(), len(batch)) == (4, 16)
+    trainer.replay.feed_back(np.where(old, 7.0, 3.0))
+    assert set(trainer.replay.buffers["dataset"].priorities(batch.ids[old])) == {7}
+    assert set(trainer.replay.buffers["buffer"].priorities(batch.ids[~old])) == {3}
+
+
+def test_return_priorities_are_fixed():
+    trainer = trainer_for("experiment=[red,smoke] steps=0")
+    trainer.tick()
+    buffer = trainer.replay.buffers["dataset"]
+    np.testing.assert_allclose(buffer.priorities(buffer.ids()), np.repeat([0.1, 0.1 + 1 / 3, 1.1], 50))
+    assert return_priorities(np.array([5.0, 5]), 0.1).tolist() == [0.1, 0.1]
+
+
+@pytest.mark.parametrize(("layout", "agent"), [("minari", "ebu"), ("d4rl", "r2d2"), ("bcq", "dqn")])
+def test_collected_data_is_the_policys_and_trains_again(layout, agent, cli):
+    train("run_dir=a")
+    command = f"collect a --steps 60 --out out/data-v0 --format {layout}"
+    code, said = cli(command)
+    assert code == 0, said
+    path = said.rpartition("Wrote ")[2].strip()
+    policy, chunks = harness.load_policy("a"), list(open_dataset([path]).chunks())
+    assert [policy(obs) for c in chunks for obs in c.obs] == [action for c in chunks for action in c.action]
+    assert cli(command)[0] == 2
+    assert "60" in cli(f"dataset {path}")[1]
+    env = "" if layout == "minari" else "env=cartpole"
+    assert train(f"agent={agent} dataset.path={path} offline_updates=3 {env}")["final_return"] > 1
