@@ -54,7 +54,7 @@ class Parts(nn.Module):
 def _part(space: Any, stack: int, kind: str) -> nn.Module:
     if not isinstance(space, Box | MultiBinary):
         return OneHot(space)
-    pixels = space.dtype == np.uint8 and bool((space.high == 255).all())
+    pixels = isinstance(space, Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
     numbers = Numbers(1 / 255 if pixels else 1.0)
     frame = space.shape[1:] if stack > 1 else space.shape
     if kind == "lines":

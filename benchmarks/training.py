@@ -49,6 +49,8 @@ def ours(work: Workload, steps: int, scratch: Path) -> float:
     settings = {
         "agent": work.agent,
         "env": "hopper" if work.agent == "td3" else "cartpole",
+        "tuned": "none",
+        "agent.loss": "squared" if work.agent == "td3" else "huber",
         "steps": steps,
         "agent.hidden": f"[{work.hidden[0]},{work.hidden[1]}]",
         "agent.lr": _LR,

@@ -6,6 +6,7 @@ defaults:
   - buffer: uniform
   - env: cartpole
   - agent: dqn
+  - optional tuned: ${agent}-${env}
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

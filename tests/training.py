@@ -17,6 +17,7 @@ from harness.run.loop import Trainer
 
 TINY = {
     "experiment": "smoke",
+    "tuned": "none",
     "steps": 120,
     "agent.hidden": "[8]",
     "train.batch_size": 16,

@@ -4,7 +4,7 @@ defaults:
   - override /buffer: hindsight
   - override /env: bitflip
 
-steps: 60000
+steps: 20000
 agent:
   hidden: [256]
   dueling: true
@@ -16,4 +16,4 @@ train:
   gamma: 0.9
   n_step: 1
   every: 8
-eval: {episodes: 20, final_episodes: 100, envs: 50}
+eval: {every: 2500, episodes: 20, final_episodes: 100, envs: 50}

@@ -9,11 +9,14 @@ agent:
   encoder: mlp
   hidden: [64]
   target_every: 200
-  epsilon: {end: 0.1, fraction: 0.5}
+  reward_scale: 10
+  lr_decay: 0.9
+  epsilon: {end: 0.2, fraction: 1.0}
 buffer:
   reverse_sweep: 0.5
 train:
   batch_size: 64
   gamma: 0.9
   n_step: 1
-eval: {every: 2500, episodes: 10, max_steps: 30, final_episodes: 100}
+  learning_starts: 5000
+eval: {every: 2500, episodes: 20, max_steps: 30, envs: 20, final_episodes: 100}

@@ -4,12 +4,17 @@ defaults:
   - override /agent: ebu
   - override /env: frozenlake
 
-steps: 60000
+steps: 100000
 agent:
   hidden: [64]
-  epsilon: {end: 0.1, fraction: 0.8}
+  episodes: 2
+  reward_scale: 100
+  lr_decay: 0.9
+  epsilon: {end: 0.4, fraction: 1.0}
 train:
   batch_size: 64
+  gamma: 0.9
   n_step: 1
-  every: 16
-eval: {every: 2000, episodes: 1, final_episodes: 100, envs: 50}
+  every: 12
+  learning_starts: 40000
+eval: {every: 2500, episodes: 1, final_episodes: 100, envs: 50}

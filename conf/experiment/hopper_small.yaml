@@ -4,8 +4,7 @@ defaults:
   - override /agent: td3
   - override /env: hopper
 
-steps: 60000
-offline_updates: 30000
+steps: 120000
 agent:
   hidden: [64, 64]
   lr: 1e-3

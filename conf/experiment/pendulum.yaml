@@ -3,14 +3,5 @@
 defaults:
   - override /agent: td3
 
-steps: 20000
-agent:
-  hidden: [64, 64]
-  lr: 2e-3
-  tau: 0.01
-  reward_scale: 0.1
-train:
-  batch_size: 128
-  gamma: 0.98
-  n_step: 3
+steps: 15000
 eval: {every: 2500, final_episodes: 100, envs: 50}

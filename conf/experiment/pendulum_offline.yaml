@@ -3,7 +3,7 @@
 defaults:
   - override /agent: td3_bc
 
-offline_updates: 20000
+offline_updates: 10000
 dataset:
   picks_env: false
 agent:

@@ -7,6 +7,7 @@ defaults:
 steps: 40000
 agent:
   lr: 1e-3
+  lr_decay: 0.5
   epsilon: {fraction: 0.3}
 train:
   batch_size: 64

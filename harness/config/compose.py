@@ -89,6 +89,8 @@ def prepare(arguments: Sequence[str], *, sweep: bool = False, own_presets: bool 
                     raise REGISTRIES[group].unknown(name, known)
                 by_id = f" For a Gymnasium id, write env.id={name}." if group == "env" else ""
                 raise HarnessError(f"Unknown {group} '{name}'. {suggest(name, known)}{by_id}")
+    if "tuned" not in parsed and parsed.keys() & {"env.id", "dataset.path"}:
+        parsed["tuned"] = parse("tuned=none")  # what suits the preset's env may not suit this one
     # Constructors hold the defaults, so most keys are not in Hydra's tree yet. `resolve` checks them.
     return [
         line if key.startswith("hydra") or line.startswith("~") else _prefix(key) + line.lstrip("+")
@@ -97,12 +99,13 @@ def prepare(arguments: Sequence[str], *, sweep: bool = False, own_presets: bool 
 
 
 def _prefix(key: str) -> str:
-    return "" if key in presets.GROUPS else "++"
+    return "" if key in (*presets.GROUPS, "tuned") else "++"
 
 
 def _store_choices() -> None:
     store = ConfigStore.instance()
     store.store("harness_defaults", params.defaults(Config), package="_global_")
+    store.store("none", {}, group="tuned", package="_global_")
     for kind, classes in REGISTRIES.items():
         for name in classes.names():
             preset = presets.files(kind).get(name)

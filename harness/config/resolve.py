@@ -33,7 +33,9 @@ def accepted_keys(raw: dict[str, Any]) -> set[str]:
 def check_keys(typed: Iterable[str], accepted: Collection[str], owners: str) -> None:
     """Refuse a typed key that does not exist."""
     fixed = (
-        set(flatten(params.defaults(Config))) | {"env.kwargs", "experiment"} | set(params.parameters(Config))
+        set(flatten(params.defaults(Config)))
+        | {"env.kwargs", "experiment", "tuned"}
+        | set(params.parameters(Config))
     )
     for key in typed:
         parts = key.split(".")

@@ -173,4 +173,4 @@ class EnvGroup:
 
     def close(self) -> None:
         for part in [self._local] if self._local else self._workers:
-            part.close()  # type: ignore[attr-defined]
+            part.close()

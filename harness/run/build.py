@@ -183,7 +183,7 @@ def _fill(config: Config, agent: Agent, data: Dataset, buffer: Any) -> None:
         if not hasattr(buffer, "priorities"):
             raise HarnessError("dataset.priority needs a buffer that keeps priorities. Use experiment=red.")
         priority = return_priorities(data.episode_returns, config.dataset.priority_base).repeat(
-            data.episode_lengths
+            data.episode_lengths.astype(np.int64)
         )
     clip = config.env.reward_clip
     for chunk in data.chunks():

@@ -140,7 +140,7 @@ def load(
                 entry = folder / f"{key}-{_checksum(package)}.pt2"
                 with archive.atomic(entry) as file:
                     file.write(package)
-            return torch._C._aoti.AOTIModelPackageLoader(str(entry), "model", True, 1, -1).run  # type: ignore[attr-defined]
+            return torch._C._aoti.AOTIModelPackageLoader(str(entry), "model", True, 1, -1).run
     except (OSError, RuntimeError, TypeError) as error:
         raise CannotCompile(f"its cache cannot be used ({_brief(error)}); HARNESS_CACHE moves it") from error
 

@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import os
+import struct
 import time
 from pathlib import Path
 from typing import IO, Any
@@ -14,12 +15,23 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
-from tensorboard.summary.writer.record_writer import RecordWriter
 
 from harness import params
 from harness.config.schema import Config, flatten
 
 _EVENTS = "events.out.tfevents.*"
+_CRC_TABLE = list(range(256))
+for _ in range(8):
+    _CRC_TABLE = [entry >> 1 ^ 0x82F63B78 * (entry & 1) for entry in _CRC_TABLE]
+
+
+def _checksum(data: bytes) -> bytes:
+    """TFRecord's masked CRC-32C."""
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = _CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 class Metrics:
@@ -46,7 +58,10 @@ class Metrics:
             self._event(summary=self._hyperparameters())
 
     def _event(self, **fields: Any) -> None:
-        RecordWriter(self._files[1]).write(Event(wall_time=time.time(), **fields).SerializeToString())
+        # TensorBoard's own writer frames records like this too, but takes half a second to import.
+        data = Event(wall_time=time.time(), **fields).SerializeToString()
+        length = struct.pack("<Q", len(data))
+        self._files[1].write(length + _checksum(length) + data + _checksum(data))
 
     def _hyperparameters(self) -> Summary:
         # With no list of columns declared, TensorBoard shows the union of all runs' keys.

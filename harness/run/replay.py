@@ -72,7 +72,7 @@ class Replay:
         real = np.nonzero(episodes.mask)
         chosen = np.resize(self._rng.permutation(len(real[0])), self._size)
         rows = self._rows = real[0][chosen], real[1][chosen]
-        return Batch(**{**tree_map(lambda column: column[rows], _columns(episodes)), "mask": None})
+        return Batch(**tree_map(lambda column: column[rows], _columns(episodes)) | {"mask": None})
 
     def feed_back(self, errors: np.ndarray) -> None:
         first = 0

@@ -67,7 +67,7 @@ class Session:
     def start(self) -> None:
         """Go back to the newest sound checkpoint, or begin."""
         saved = checkpoint.newest(self.folder.path)
-        values = saved.values if saved else {"logs": {}, "elapsed": 0.0}
+        values: dict[str, Any] = saved.values if saved else {"logs": {}, "elapsed": 0.0}
         if saved:
             saved.load_buffers(self.parts.buffers)
             if lost := self.trainer.restore(values["trainer"], saved.arrays):
@@ -156,7 +156,7 @@ class Session:
     def save(self) -> None:
         state = self._sound_state()
         trainer, arrays = self.trainer.state()
-        values = {
+        values: dict[str, Any] = {
             "trainer": trainer,
             "best": self.best,
             "handled": self.handled,

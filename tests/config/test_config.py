@@ -19,6 +19,11 @@ def test_an_agent_picks_its_buffer_and_env_and_the_command_line_wins():
     assert (chosen.buffer["name"], chosen.env.id) == ("episodic", "Acrobot-v1")
 
 
+def test_tuned_values_stay_with_their_agent_and_env():
+    lines = ("", "agent=per", "env=acrobot", "env.id=Acrobot-v1", "tuned=none", "train.n_step=3")
+    assert [config(line).train.n_step for line in lines] == [20, 20, 1, 1, 1, 3]
+
+
 def test_counts_take_exponents_and_env_kwargs_need_no_plus():
     chosen = config("steps=1e5 buffer.capacity=2e3 env.kwargs.g=9 agent.epsilon.end=0")
     assert (repr(chosen.steps), repr(chosen.buffer["capacity"]), chosen.env.kwargs) == (

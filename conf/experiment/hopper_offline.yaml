@@ -1,0 +1,13 @@
+# @package _global_
+# about: td3_bc with a small network, for data collected from hopper_small.
+defaults:
+  - override /agent: td3_bc
+  - override /env: hopper
+
+offline_updates: 15000
+agent:
+  hidden: [64, 64]
+  lr: 1e-3
+train:
+  batch_size: 128
+eval: {every: 0, final_episodes: 100, envs: 25}
