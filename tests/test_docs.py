@@ -42,6 +42,8 @@ def shrunk(words):
         ]
     keys = {word.partition("=")[0] for word in words}
     small = dict(SMALL)
+    if "agent=soft_sarsa" in words:
+        del small["agent.hidden"]
     if "dataset.path" not in keys:
         del small["offline_updates"]
     elif "steps" not in keys:

@@ -20,7 +20,7 @@ RUN = Path(__file__).parent / "fixtures" / "run-v1"
 def test_a_policy_acts_as_its_stored_weights_say():
     weights = np.load(RUN / "policy.npz")["q"]
     w1, b1, w2, b2 = np.split(weights, [16, 20, 28])
-    observations = np.random.default_rng(0).normal(0, 3, (40, 4))
+    observations = np.random.default_rng(0).normal(0, 30, (400, 4))
     q = np.maximum(observations @ w1.reshape(4, 4).T + b1, 0) @ w2.reshape(2, 4).T + b2
     policy = harness.load_policy(RUN / "policy.npz")
     assert [policy(obs) for obs in observations] == q.argmax(1).tolist()

@@ -9,7 +9,6 @@ from typing import Any
 from unittest import mock
 
 import hydra
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from harness.config.compose import CONFIG, explained, prepare, to_dict
@@ -53,17 +52,19 @@ def train(argv: list[str]) -> int:
 
         return sweep(overrides, lambda task, more: _launch(task, [*flags, *more]), own_presets)
 
-    def task(config: DictConfig) -> Any:
-        job = resolve(to_dict(config), list(HydraConfig.get().overrides.task))
-        if shown:  # Hydra's own view would lack the defaults that constructors hold
-            from harness.run.folder import dump
+    composed: list[dict[str, Any]] = []
+    _launch(lambda config: composed.append(to_dict(config)), [*flags, *overrides])
+    if not composed:  # Hydra has answered an option such as --info
+        return 0
+    job = resolve(composed[0], overrides)
+    if shown:  # Hydra's own view would lack the defaults that constructors hold
+        from harness.run.folder import dump
 
-            return print(dump(job.config), end="")
+        print(dump(job.config), end="")
+    else:
         from harness.run.job import run
 
-        return run(job)["final_return"]
-
-    _launch(task, [*flags, *overrides])
+        run(job)
     return 0
 
 

@@ -94,6 +94,7 @@ def test_bad_input_is_refused_before_the_first_step(line, advice, cli):
     code, said = cli(" ".join(tiny(line)))
     assert code == 2
     assert advice in said
+    assert said.count("Error") == 1
     assert not list(Path().glob("runs/*"))
 
 

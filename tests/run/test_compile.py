@@ -91,12 +91,12 @@ def test_the_key_follows_the_code_and_its_constants():
     [
         (lambda x: x.sum().item(), "reads a tensor"),
         (lambda x: torch.rand(()), "generator"),
-        (lambda x: np.random.rand(), "each call"),
+        (lambda x: x * np.random.rand(), "each call"),
     ],
 )
 def test_an_impure_function_runs_uncompiled_after_a_notice(impure, reason, caplog):
     def function(state, inputs, draw):
-        return {"n": state["n"] + 1}, [inputs[0] + 0 * impure(inputs[0])]
+        return {"n": state["n"] + 1}, [inputs[0] + impure(inputs[0]) // 9]
 
     state, arrays, backend = {"n": torch.zeros(())}, [np.ones(2)], Backend(compile=True)
     with caplog.at_level(logging.WARNING):
