@@ -69,8 +69,6 @@ def resolve(raw: dict[str, Any], overrides: list[str], sweep_keys: Collection[st
     _apply_dataset(config, typed, notices)
     if config.steps + config.offline_updates == 0:
         raise HarnessError("There is nothing to do. Set steps above 0, or offline_updates with a dataset.")
-    if config.env.id is None and config.steps:
-        raise HarnessError(f"steps={config.steps} needs an env. Add env=NAME or env.id=ID.")
     kept = [o for o in overrides if key_of(o) != "run_dir" and not key_of(o).startswith("hydra")]
     return Job(config, [override.removeprefix("++") for override in kept], notices)
 

@@ -55,6 +55,8 @@ class Parts:
 
 
 def build(config: Config, folder: Path) -> Parts:
+    if config.env.id is None and config.steps:
+        raise HarnessError(f"steps={config.steps} needs an env. Start a run with env=NAME or env.id=ID.")
     spec, threshold = _env_spec(config) if config.env.id else (None, None)
     data = None
     if spec is None:

@@ -95,6 +95,6 @@ def newest(run: Path) -> Saved | None:
         return saved
     if damaged:
         raise HarnessError(
-            "\n".join([*damaged.values(), f"Remove {run / 'checkpoints'} to start the run again."])
+            "\n".join([*damaged.values(), "No sound one is left. Start again in another run_dir."])
         )
     return None

@@ -10,7 +10,7 @@ import functools
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ class Backend:
     source: str = ""  # code that tracing might not see, for the cache key
     untimed: Callable[[], AbstractContextManager[Any]] = contextlib.nullcontext
     compiling: Callable[[str], AbstractContextManager[Any]] = contextlib.nullcontext
-    fell_back: bool = False
+    uncompiled: set[str] = field(default_factory=set)  # functions that could not be compiled
 
 
 def runner(
@@ -54,7 +54,7 @@ def runner(
             if backend.strict:
                 raise HarnessError(f"Cannot compile {name}: {error}. Use compile=auto or false.") from error
             log.warning(f"Running {name} uncompiled: {error}.")
-            backend.fell_back = True
+            backend.uncompiled.add(name)
 
     def draw(kind: str, *shape: int) -> Tensor:
         return torch.as_tensor(getattr(rng, kind)(shape, np.float32), device=backend.device)

@@ -131,6 +131,15 @@ class RunFolder:
     def _copy_of(self, plugin: str) -> Path:
         return self.path / "plugins" / Path(plugin).name
 
+    def check_free(self) -> None:
+        """Refuse a folder in which a new run would replace someone's files."""
+        self.summary()  # a refused job of a sweep leaves one of ours
+        for pattern in ("metrics.jsonl", "checkpoints", "events.out.tfevents.*", *POLICIES.values()):
+            for taken in self.path.glob(pattern):
+                raise HarnessError(
+                    f"{self.path} is not a run folder, but holds {taken.name}. Use another run_dir."
+                )
+
     def check_same(self, config: Config) -> None:
         """Refuse a config that is not the recorded one, or that one made longer."""
         raw = self.raw_config()
@@ -152,6 +161,9 @@ class RunFolder:
         return [file for file in files if Path(file).read_bytes() != self._copy_of(file).read_bytes()]
 
     def record(self, config: Config) -> None:
+        for torn in self.path.glob(".*.partial"):  # left by a kill
+            if torn.is_file():
+                torn.unlink()
         for plugin in filter(plugins.is_file, config.plugins):
             if not (copy := self._copy_of(plugin)).exists():
                 copy.parent.mkdir(exist_ok=True)

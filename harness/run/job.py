@@ -87,8 +87,8 @@ def _claim_and_train(job: Job, folder: RunFolder, stop: Stop, display: Display) 
         if earlier.get("status") == "finished" and earlier["steps"] >= config.steps:
             log.info("This run has finished, and nothing was changed. A larger steps=N extends it.")
             return earlier
-    elif (folder.path / "metrics.jsonl").exists() or (folder.path / "checkpoints").exists():
-        raise HarnessError(f"{folder.path} holds results but no config.yaml. Use another run_dir.")
+    else:
+        folder.check_free()
     for notice in job.notices:
         log.warning(notice)
     parts = build(config, folder.path)
@@ -106,7 +106,7 @@ def _claim_and_train(job: Job, folder: RunFolder, stop: Stop, display: Display) 
                     session.note(f"'{key}' was {earlier.get(key)}, and is now {now}.")
             for plugin in folder.changed_plugins(config):
                 session.note(f"The plugin {plugin} has changed.")
-        session.start()
+        session.start(must_resume=earlier.get("status") in ("finished", "interrupted"))
         folder.record(config)
         display.write_to(folder.path / "run.log")
         overrides = _reproducing(job, earlier)
@@ -114,7 +114,7 @@ def _claim_and_train(job: Job, folder: RunFolder, stop: Stop, display: Display) 
             **{"status": "running"} | session.summary() | dict.fromkeys(_RESULTS) | parts.facts | setting,
             overrides=overrides,
         )
-        return _train(session, folder, display)
+        return _train(session, folder, display, earlier)
 
 
 def _reproducing(job: Job, earlier: dict[str, Any]) -> list[str]:
@@ -122,7 +122,7 @@ def _reproducing(job: Job, earlier: dict[str, Any]) -> list[str]:
     return list({key_of(line): line for line in (*earlier.get("overrides", ()), *job.overrides)}.values())
 
 
-def _train(session: Session, folder: RunFolder, display: Display) -> dict[str, Any]:
+def _train(session: Session, folder: RunFolder, display: Display, earlier: dict[str, Any]) -> dict[str, Any]:
     reserve = folder.path / ".reserve"  # room for the last words, should the disk fill up
     try:
         reserve.write_bytes(os.urandom(1 << 15))
@@ -150,6 +150,8 @@ def _train(session: Session, folder: RunFolder, display: Display) -> dict[str, A
     finally:
         reserve.unlink(missing_ok=True)
         display.hide_bar()
+    if earlier.get("updates") and (lost := session.backend.uncompiled - set(earlier.get("uncompiled", ()))):
+        session.note(f"{' and '.join(sorted(lost))} ran compiled before, and could not be compiled now.")
     return folder.update_summary(**session.summary() | result)
 
 

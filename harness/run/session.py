@@ -64,9 +64,13 @@ class Session:
     def speed(self) -> float:
         return self.trainer.step / self._elapsed()
 
-    def start(self) -> None:
+    def start(self, must_resume: bool) -> None:
         """Go back to the newest sound checkpoint, or begin."""
         saved = checkpoint.newest(self.folder.path)
+        if must_resume and not saved:
+            raise HarnessError(
+                f"{self.folder.path} has lost its checkpoints. Start again in another run_dir."
+            )
         values: dict[str, Any] = saved.values if saved else {"logs": {}, "elapsed": 0.0}
         if saved:
             saved.load_buffers(self.parts.buffers)
@@ -186,17 +190,25 @@ class Session:
             row = self._evaluate(episodes, "final")
             self._keep_if_best(row["eval/return"])
             import_state(agent, self.best_state)
-            result["best_return"] = self._evaluate(episodes, "best")["eval/return"]
-            import_state(agent, last)
+            try:
+                result["best_return"] = self._evaluate(episodes, "best")["eval/return"]
+            finally:
+                import_state(agent, last)
             result |= {f"final_{name[5:]}": value for name, value in row.items() if name != "eval/length"}
             result["best_step"] = self.best and self.best["step"]
         self._log(row)
         return result
 
     def summary(self) -> dict[str, Any]:
-        trainer, compiled = self.trainer, self.backend.compile and not self.backend.fell_back
-        counts = {"steps": trainer.steps, "updates": trainer.updates, "steps_per_second": self.speed()}
-        return counts | {"compile": compiled, "exact": not self.notes, "notes": self.notes}
+        return {
+            "steps": self.trainer.steps,
+            "updates": self.trainer.updates,
+            "steps_per_second": self.speed(),
+            "compile": self.backend.compile,
+            "uncompiled": sorted(self.backend.uncompiled),
+            "exact": not self.notes,
+            "notes": self.notes,
+        }
 
     def close(self) -> None:
         self.metrics.close()

@@ -102,7 +102,7 @@ def test_an_impure_function_runs_uncompiled_after_a_notice(impure, reason, caplo
     with caplog.at_level(logging.WARNING):
         assert runner("f", function, state, None, arrays, backend)(arrays)[0].tolist() == [1, 1]
     assert reason in caplog.text
-    assert backend.fell_back
+    assert backend.uncompiled == {"f"}
     assert state["n"] == 1
     with pytest.raises(HarnessError, match=reason):
         runner("f", function, state, None, arrays, Backend(compile=True, strict=True))

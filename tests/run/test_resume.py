@@ -11,6 +11,7 @@ from training import contents, interrupt, replay, rows, signal_at, summary, tiny
 from benchmarks.kill import outcome, torment
 from harness import HarnessError, archive
 from harness.config import presets
+from harness.run import session
 from harness.run.folder import RunFolder, new_folder
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -135,6 +136,35 @@ def test_signals_are_passed_on_after_the_save():
         train("run_dir=a")
     signal.signal(signal.SIGUSR2, before)
     assert seen == [70]
+
+
+def test_results_are_never_replaced_by_a_fresh_start():
+    train("run_dir=a")
+    shutil.rmtree("a/checkpoints")
+    Path("b").mkdir()
+    Path("b/events.out.tfevents.1").write_text("another tool's")
+    before = contents("a"), Path("b/events.out.tfevents.1").read_text()
+    with pytest.raises(HarnessError, match="lost its checkpoints"):
+        train("run_dir=a steps=200")
+    with pytest.raises(HarnessError, match="not a run folder"):
+        train("run_dir=b")
+    assert (contents("a"), Path("b/events.out.tfevents.1").read_text()) == before
+
+
+def test_a_signal_during_the_last_evaluation_leaves_the_last_policy(monkeypatch):
+    train("eval.every=50 env.id=Spaces-v0 seed=1 run_dir=whole")
+    assert summary(WHOLE)["best_step"] < 120
+    evaluate = session.evaluate
+
+    def stop_in_best(agent, config, episodes, purpose, on_step):
+        if purpose == "best":
+            signal.raise_signal(signal.SIGTERM)
+        return evaluate(agent, config, episodes, purpose, on_step)
+
+    monkeypatch.setattr(session, "evaluate", stop_in_best)
+    with pytest.raises(SystemExit):
+        train("eval.every=50 env.id=Spaces-v0 seed=1 run_dir=broken")
+    assert (BROKEN / "policy.npz").read_bytes() == (WHOLE / "policy.npz").read_bytes()
 
 
 def test_one_folder_has_one_writer():
