@@ -24,6 +24,8 @@ from harness.errors import HarnessError
 class View:
     """What the agent sees of several envs: observations, and the legal actions if they are obeyed."""
 
+    next: View
+
     def __init__(self, config: Env, observation_space: Space, action_space: Space, count: int) -> None:
         self._id = config.id
         self.obs = spaces.zeros(observation_space, count)
@@ -129,6 +131,7 @@ class EnvGroup:
         self.before, self.after, self.now = (
             View(config, observation_space, action_space, count) for _ in range(3)
         )
+        self.before.next, self.after.next, self.now.next = self.after, self.now, self.before
         self.reward = np.zeros(count, np.float32)
         self.terminated, self.truncated = np.zeros(count, bool), np.zeros(count, bool)
         self._local = None if config.workers else _Players(config, seeds)
@@ -151,14 +154,19 @@ class EnvGroup:
 
     def step(self, actions: np.ndarray) -> list[tuple[int, Outcome]]:
         """Returns the episodes that ended, each with its env's number."""
-        self.before, self.now = self.now, self.before
-        finished = []
-        for env, (seen, reward, terminated, truncated, ended) in enumerate(self._call("step", actions)):
+        self.before = self.now
+        # The three views take turns, so that an observation is copied once unless its episode ends.
+        self.after = self.now = after = self.before.next
+        results, finished = self._local.step(actions) if self._local else self._call("step", actions), []
+        for env, (seen, reward, terminated, truncated, ended) in enumerate(results):
             self.reward[env], self.terminated[env], self.truncated[env] = reward, terminated, truncated
-            self.after.put(env, *seen)
+            after.put(env, *seen)
             if ended:
                 finished.append((env, ended[0]))
-            self.now.put(env, *(ended[1] if ended else seen))
+        if finished:
+            self.now = after.next
+            for env, (seen, *_, ended) in enumerate(results):
+                self.now.put(env, *(ended[1] if ended else seen))
         return finished
 
     def snapshot(self) -> list[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import importlib
 import inspect
 import io
@@ -30,10 +31,11 @@ _SUITES = (
 def make_env(config: Env, render: bool = False) -> gym.Env:
     spec = _find(str(config.id))
     kwargs = {**config.kwargs, **({"render_mode": "rgb_array"} if render else {})}
+    bare = dataclasses.replace(spec, order_enforce=False)  # one wrapper less on every step
     try:
         creator = spec.entry_point if callable(spec.entry_point) else load_env_creator(str(spec.entry_point))
         _check_call(creator, {**spec.kwargs, **config.kwargs}, f"env.kwargs of {spec.id}")
-        env = gym.make(spec, max_episode_steps=config.max_episode_steps, disable_env_checker=True, **kwargs)
+        env = gym.make(bare, max_episode_steps=config.max_episode_steps, disable_env_checker=True, **kwargs)
     except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         for extra in ("box2d", "mujoco"):
             if extra in str(spec.entry_point):

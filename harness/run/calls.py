@@ -85,7 +85,8 @@ class Actor(_Calls):
 
     def __call__(self, obs: Any, mask: np.ndarray | None, progress: float = 1.0) -> np.ndarray:
         self._progress[...] = progress
-        arrays, masked = [self._progress, *self._parts(obs)], mask is not None
+        arrays = [self._progress, *self._parts(obs)] if self._nested else [self._progress, obs]
+        masked = mask is not None
         if mask is not None:
             arrays.append(mask)
         if self.memory is not None:

@@ -59,7 +59,7 @@ class Display(logging.Handler):
         if self._quiet or where == "file" or (where == "plain" and self._live):
             return
         if self._live:
-            self._live.console.out(text, highlight=False)
+            self._live.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
             with contextlib.suppress(BrokenPipeError):  # `| head` must not end a run
                 print(text, flush=True)

@@ -126,8 +126,8 @@ class _Compiled:
         self._outputs = [tensor.numpy() for tensor in outputs]
 
     def __call__(self, arrays: Sequence[Any]) -> list[np.ndarray]:
-        for target, array in zip(self._inputs, arrays, strict=True):
-            target[...] = array
+        for i, target in enumerate(self._inputs):
+            target[...] = arrays[i]
         for fill in self._fills:
             fill()
         self._run(self._tensors)
