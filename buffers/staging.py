@@ -78,7 +78,7 @@ class Stage:
         self._unpacked: list[Any] = [tuple(target) for target in self.targets]  # plain tuples unpack faster
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stage, (self.layout, self.n)  # copies of the targets would no longer be views of `bytes`
+        return Stage, (self.layout, self.n)  # copies of the targets would not be views of `bytes`
 
     def _place(self, column: Column, name: str, base: int, frames: int = 1, extra: bool = False) -> None:
         frame, dtype = self.layout.frame, column.dtype

@@ -1,5 +1,5 @@
 # @package _global_
-# about: dqn on MinAtar Breakout; agent=per and agent=ceer swap in.
+# about: dqn on MinAtar Breakout; agent=per and agent=ceer swap in. Not tuned.
 defaults:
   - override /env: minatar
 

@@ -35,9 +35,10 @@ def test_counts_take_exponents_and_env_kwargs_need_no_plus():
 
 
 def test_a_presets_key_is_dropped_when_its_class_is_swapped_out():
-    job = configure(["experiment=[doorkey,smoke]", "buffer=uniform"])
-    assert job.notices == ["Dropped buffer.reverse_sweep=0.5, which buffer=uniform does not take."]
-    assert (job.config.steps, job.config.env.id) == (300, "MiniGrid-DoorKey-5x5-v0")
+    job = configure(["experiment=[cartpole_memory,smoke]", "agent=ebu"])
+    assert "Dropped buffer.length=12, which buffer=episodic does not take." in job.notices
+    assert not {"memory", "burn_in"} & set(job.config.agent)
+    assert (job.config.steps, job.config.agent["hidden"]) == (300, [32])
 
 
 @pytest.mark.parametrize("name", sorted(set(presets.files("experiment")) - {"smoke", "red"}))
