@@ -40,6 +40,8 @@ class Stop:
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if self.signal is not None and failure is None:
+            if self.signal == signal.SIGINT:
+                raise KeyboardInterrupt
             if callable(handler := self._previous[self.signal]):
-                handler(self.signal, None)  # Python's raises KeyboardInterrupt; submitit's requeues the job
+                handler(self.signal, None)  # submitit's requeues the job
             raise SystemExit(128 + self.signal)
