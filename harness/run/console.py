@@ -49,7 +49,10 @@ class Display(logging.Handler):
     def _flush(self) -> None:
         if path := self._path:
             lines, self._early = self._early, []
-            with contextlib.suppress(OSError), path.open("a", encoding="utf-8") as file:  # a full disk
+            with (
+                contextlib.suppress(OSError),
+                path.open("a", encoding="utf-8", errors="backslashreplace") as file,
+            ):  # a full disk
                 file.writelines(lines)
 
     def emit(self, record: logging.LogRecord) -> None:

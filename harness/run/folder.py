@@ -94,7 +94,7 @@ class RunFolder:
 
     def update_summary(self, **fields: Any) -> dict[str, Any]:
         summary = {"version": archive.VERSIONS["run"], **self.summary(), **fields}
-        text = json.dumps(summary, indent=2, ensure_ascii=False)
+        text = json.dumps(summary, indent=2)
         with archive.atomic(self.path / "summary.json") as file:
             file.write(text.encode() + b"\n")
         return dict(json.loads(text))
