@@ -50,11 +50,8 @@ def shrunk(words):
         del small["steps"]
     # The launchers have tests of their own, and starting their workers is slow.
     kept = [word for word in words if word.partition("=")[0] not in (*small, "hydra/launcher")]
-    kept = [
-        "seed=0," + "1" * ("buffer" not in keys) if re.match(r"seed=.*(range|,)", word) else word
-        for word in kept
-    ]
-    return [word.rstrip(",") for word in kept] + [f"{key}={value}" for key, value in small.items()]
+    kept = ["seed=range(1)" if re.match(r"seed=.*(range|,)", word) else word for word in kept]
+    return kept + [f"{key}={value}" for key, value in small.items()]
 
 
 def write_dataset(path, obs, actions):
