@@ -69,9 +69,24 @@ def _part(space: Any, stack: int, kind: str) -> nn.Module:
 
 def _convolutions(channels: int, side: int) -> list[nn.Module]:
     """The Nature network's, or MinAtar's for a small grid."""
-    nature = [(channels, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]
-    layers = nature if side >= _NATURE_SIDE else [(channels, 16, 3, 1)]
+    if side < _NATURE_SIDE:
+        return [SmallConvolution(channels, 16, 3), nn.ReLU()]
+    layers = [(channels, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]
     return [part for layer in layers for part in (nn.Conv2d(*layer), nn.ReLU())]
+
+
+class SmallConvolution(nn.Conv2d):
+    """One matrix product over every patch. On a small grid, a library's convolution is mostly set-up."""
+
+    def __init__(self, channels: int, filters: int, side: int) -> None:
+        super().__init__(channels, filters, side)
+
+    def forward(self, x: Tensor) -> Tensor:
+        side = self.kernel_size[0]
+        # With the channels last, a patch is a few runs of neighbouring values.
+        patches = x.permute(0, 2, 3, 1).unfold(1, side, 1).unfold(2, side, 1).movedim(3, -1).flatten(3)
+        filters = self.weight.movedim(1, -1).flatten(1)
+        return nn.functional.linear(patches, filters, self.bias).movedim(-1, 1)
 
 
 class Numbers(nn.Module):

@@ -7,6 +7,7 @@ included, and finding it needs none of the compiler's slow imports.
 from __future__ import annotations
 
 import hashlib
+import inspect
 import logging
 import os
 import platform
@@ -24,12 +25,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from harness import archive
+from harness.run import rewrites
 
 _READS_DATA = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"}
-_OPTIONS: dict[str, Any] = {"compile_threads": 1, "aot_inductor.precompile_headers": True}
-
-# A product of one row, or of this few multiplications, becomes a fused loop: a library call costs more.
-_SMALL_PRODUCT = 20_000
 
 
 class CannotCompile(Exception):
@@ -114,8 +112,7 @@ def _key(
         torch.get_num_threads(),
         cpu(),
         platform.libc_ver(),
-        _OPTIONS,
-        _SMALL_PRODUCT,
+        inspect.getsource(rewrites),
         source,
     ]
     return hashlib.sha256(repr([first, setting]).encode()).hexdigest()[:32]
@@ -153,28 +150,15 @@ def _brief(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:160]}"
 
 
-def _inline_mm(a: Tensor, b: Tensor) -> Any:
-    if len(a) > 1 and a.numel() * b.shape[1] > _SMALL_PRODUCT:
-        return NotImplemented
-    return (a.unsqueeze(1) * b.t().unsqueeze(0)).sum(2)
-
-
-def _inline_addmm(bias: Tensor, a: Tensor, b: Tensor, **scales: float) -> Any:
-    product = NotImplemented if scales else _inline_mm(a, b)
-    return product if product is NotImplemented else bias + product
-
-
 def _build(function: Callable[..., Any], tensors: Sequence[Tensor]) -> bytes:
     from torch._inductor import aoti_compile_and_package
-    from torch.fx.experimental.proxy_tensor import make_fx
 
     logging.getLogger("torch").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         example = tuple(tensor.clone() for tensor in tensors)
-        inlined: Any = {torch.ops.aten.mm.default: _inline_mm, torch.ops.aten.addmm.default: _inline_addmm}
         try:
-            graph = make_fx(function, inlined, tracing_mode="fake", _allow_non_fake_inputs=True)(*example)
+            graph = rewrites.trace(function, example)
         except Exception as error:
             raise CannotCompile(f"it does not trace ({_brief(error)})") from error
         # Inductor keeps files of its own, which a kill can tear. The second try starts without them.
@@ -184,7 +168,7 @@ def _build(function: Callable[..., Any], tensors: Sequence[Tensor]) -> bytes:
                 with mock.patch.dict(os.environ, environment):
                     program = torch.export.export(graph, example)
                     aoti_compile_and_package(
-                        program, package_path=str(package), inductor_configs=dict(_OPTIONS)
+                        program, package_path=str(package), inductor_configs=dict(rewrites.OPTIONS)
                     )
                 return package.read_bytes()
             except Exception as error:

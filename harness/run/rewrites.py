@@ -1,0 +1,76 @@
+"""Traces a function to a graph, in the form that Inductor makes the fastest CPU code of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+OPTIONS: dict[str, Any] = {
+    "compile_threads": 1,
+    "aot_inductor.precompile_headers": True,
+    "pattern_matcher": False,  # it would undo `_addmm`, and is slow to start
+    "cpp.enable_floating_point_contract_flag": "fast",
+}
+_SMALL_PRODUCT = 20_000  # multiplications
+_NARROW = 16  # columns
+
+
+def trace(function: Callable[..., Any], example: Sequence[Tensor]) -> Any:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    products: Any = {aten.mm.default: _mm, aten.addmm.default: _addmm}
+    module = make_fx(function, products, tracing_mode="fake", _allow_non_fake_inputs=True)(*example)
+    _store_before_broadcast(module)
+    return module
+
+
+def _mm(a: Tensor, b: Tensor) -> Any:
+    rows, columns = len(a), b.shape[1]
+    if rows == 1 or a.numel() * columns <= _SMALL_PRODUCT:  # a fused loop costs less than a library call
+        return (a.unsqueeze(1) * b.t().unsqueeze(0)).sum(2)
+    if 1 < columns < min(rows, _NARROW):  # MKL takes up to five times as long as for the transpose
+        return (b.t() @ a.t()).t().contiguous()
+    return NotImplemented
+
+
+def _addmm(bias: Tensor, a: Tensor, b: Tensor, **scales: float) -> Any:
+    """Added on its own, the bias shares the activation's loop. The library would copy it to every row."""
+    return NotImplemented if scales else bias + a @ b
+
+
+def _store_before_broadcast(module: Any) -> None:
+    """Inductor would work such a value out again for every element: a whole layer, or Adam's step size."""
+    graph = module.graph
+    for node in list(graph.nodes):
+        value = node.meta.get("val")
+        if _computes(node) and isinstance(value, Tensor) and _is_broadcast(node, value.numel()):
+            users = list(node.users)
+            with graph.inserting_after(node):  # a strided view needs real memory behind it
+                stored = graph.call_function(aten.as_strided.default, (node, value.shape, value.stride()))
+            for user in users:
+                user.replace_input_with(node, stored)
+    module.recompile()
+
+
+def _computes(node: Any) -> bool:
+    """Whether Inductor may inline it. A short sum is unrolled, and then counts as pointwise."""
+    inlined = torch.Tag.pointwise in getattr(node.target, "tags", ()) or node.target is aten.sum.dim_IntList
+    return inlined and not node.target._schema.is_mutable
+
+
+def _is_broadcast(node: Any, size: int) -> bool:
+    for user in node.users:
+        if not isinstance(value := user.meta.get("val"), Tensor):
+            continue
+        if _is_broadcast(user, size) if _is_view(user) else _computes(user) and value.numel() > size:
+            return True
+    return False
+
+
+def _is_view(node: Any) -> bool:
+    return getattr(node.target, "is_view", False)
