@@ -10,6 +10,7 @@ from gymnasium import spaces
 from harness import HarnessError
 from harness.agents import Context, Network, adam_state, adam_step, gradient, mlp
 from harness.agents.ebu import backward_targets
+from harness.agents.encoders import SmallConvolution
 from harness.agents.losses import graph_cross_entropy, window_returns
 from harness.agents.networks import GRU, QHead
 from harness.buffers import Batch, Spec, make
@@ -111,6 +112,15 @@ def test_window_returns_stop_at_the_mask():
         T([[1.0, 2, 4, 0]]), T([[0.5, 0.5, 0.5, 0]]), T([[10.0, 20, 40, 99]]), T([[1, 1, 1, 0]]).bool(), 2
     )
     assert y[0, :3].tolist() == [1 + 1 + 5, 2 + 2 + 10, 4 + 20]
+
+
+def test_the_small_convolution_is_torchs():
+    torch.manual_seed(0)
+    ours, theirs, x = SmallConvolution(4, 16, 3), torch.nn.Conv2d(4, 16, 3), torch.randn(2, 4, 5, 7)
+    theirs.load_state_dict(ours.state_dict())
+    torch.testing.assert_close(ours(x), theirs(x))
+    gradients = (torch.autograd.grad(layer(x).square().mean(), layer.weight) for layer in (ours, theirs))
+    torch.testing.assert_close(*gradients)
 
 
 def test_the_gru_is_torchs():

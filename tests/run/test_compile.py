@@ -19,9 +19,9 @@ from harness.run.loop import Trainer
 pytestmark = pytest.mark.usefixtures("workdir")
 needs_compiler = pytest.mark.skipif(not compiler.available(), reason="no C++ compiler")
 SMALL = {
-    "ceer": "env=cartpole",
+    "ceer": "env=minatar",
     "r2d2": "buffer.length=2 agent.burn_in=1 agent.memory=4",
-    "td3": "agent.policy_delay=1",
+    "td3": "agent.policy_delay=1 agent.hidden=[64] train.batch_size=128",
     "td3_bc": "agent.policy_delay=1",
     "ebu": "env=cartpole",
 }
