@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 from pathlib import Path
 from typing import Any
 
 from harness import params, plugins
 from harness.config import presets
+from harness.config.resolve import as_list
 from harness.errors import HarnessError, suggest
 
 _FORMATS = ("minari", "d4rl", "bcq")
@@ -28,6 +30,8 @@ Off-policy reinforcement learning with swappable replay buffers.
 
 
 def main(argv: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     try:
         return _dispatch(argv)
     except HarnessError as error:
@@ -127,10 +131,8 @@ def _values(arguments: list[str], allowed: tuple[str, ...] = ("",)) -> dict[str,
 
 
 def _load_plugins(arguments: list[str]) -> None:
-    given = _values([word for word in arguments if word.lstrip("+").startswith("plugins=")]).get(
-        "plugins", []
-    )
-    plugins.load(map(str, given if isinstance(given, list) else [given]))
+    given = _values([word for word in arguments if word.lstrip("+").startswith("plugins=")])
+    plugins.load(as_list(given.get("plugins")))
 
 
 def _list(args: argparse.Namespace) -> None:

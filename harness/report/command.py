@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import shlex
-import sys
 from pathlib import Path
 
 from rich import box
@@ -25,8 +23,6 @@ def report(folders: list[Path], out: Path | None = None, baseline: str | None = 
     out = out or folders[0] / "report"
     command = ["python", "-m", "harness", "report", *map(str, folders)]
     command += ["--baseline", baseline] if baseline else []
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = 10_000  # a log or a pipe keeps each row on one line

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from report_runs import analysed, write_group, write_run
 
+from harness.commands.cli import main
 from harness.errors import HarnessError
 from harness.report import figures, runs
 from harness.report.command import report
@@ -118,7 +119,7 @@ def test_overlapping_folders_and_links_are_read_once(tmp_path):
 def test_empty_metrics_and_an_ascii_terminal_do_not_stop_the_report(tmp_path, monkeypatch):
     (write_run(tmp_path, 0, 1, settings={"buffer.name": "é"}) / "metrics.jsonl").write_text("")
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "ascii"))
-    report([tmp_path], None, None)
+    assert main(["report", str(tmp_path)]) == 0
     assert b"buffer=\\xe9" in printed.getvalue()
     assert b"metrics.jsonl is empty" in printed.getvalue()
 
