@@ -14,8 +14,9 @@ from gymnasium.spaces import Box, Discrete
 
 from benchmarks import libraries
 from benchmarks.measure import OURS, Bench, figure, judged, table
+from harness.buffers import Spec, make
 
-_KINDS = ("uniform", "prioritized", "sequential", "episodic", "graph")
+_KINDS = ("uniform", "prioritized", "sequential", "episodic", "graph", "hindsight")
 _FILLS = 10
 
 
@@ -25,8 +26,6 @@ def _resident() -> int:
 
 def atari_bytes(steps: int) -> float:
     """The larger of what a full buffer says it holds, and what it adds to the process."""
-    from harness.buffers import Spec, make
-
     length, spec = libraries.EPISODE, Spec(Box(0, 255, (4, 84, 84), np.uint8), Discrete(6), frame_stack=4)
     frames = np.random.default_rng(0).integers(0, 256, (length + 1, 84, 84), np.uint8)
     stacks = frames[(np.arange(length + 1)[:, None] + np.arange(-3, 1)).clip(0)]
@@ -42,12 +41,9 @@ def atari_bytes(steps: int) -> float:
 
 def resident_growth(kind: str, capacity: int) -> float:
     """Bytes gained from the second fill to the last. Every state is new, which is the graph's worst case."""
-    from harness.buffers import Spec, make
-
-    buffer, chunk, sizes = make(kind, Spec(libraries.OBS, Discrete(4)), capacity=capacity), 1_000, []
+    (buffer, fit), chunk, sizes = libraries.empty(kind, capacity), 1_000, []
     for index in range(_FILLS * capacity // chunk):
-        steps = libraries.episodes(chunk, length=50, seed=index)
-        buffer.extend(*steps._replace(action=(4 * steps.action[:, 0]).astype(np.int64)))
+        buffer.extend(*fit(libraries.episodes(chunk, length=50, seed=index)))
         batch = buffer.sample(libraries.BATCH)
         buffer.update_priorities(batch.ids, batch.reward)
         if (index + 1) * chunk % capacity == 0:

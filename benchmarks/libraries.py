@@ -8,7 +8,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete
+
+from harness.buffers import Spec, make
 
 OBS, ACTION = Box(-np.inf, np.inf, (17,), np.float32), Box(-1, 1, (6,), np.float32)
 BATCH, WINDOWS, LENGTH, EPISODE = 256, 32, 32, 1_000
@@ -48,18 +50,39 @@ def _errors() -> Callable[[], np.ndarray]:
     return itertools.cycle(np.random.default_rng(0).exponential(size=(64, BATCH)).astype(np.float32)).__next__
 
 
-def ours(kind: str, size: int) -> Operations:
-    from harness.buffers import Spec, make
+def _task(kind: str) -> tuple[Spec, Callable[[Steps], Steps]]:
+    """The spec that this buffer is measured on, and how to fit steps to it."""
+    if kind == "graph":
+        return Spec(OBS, Discrete(4)), lambda s: s._replace(action=(4 * s.action[:, 0]).astype(np.int64))
+    if kind != "hindsight":
+        return Spec(OBS, ACTION), lambda s: s
+    parts = {"observation": slice(11), "achieved_goal": slice(11, 14), "desired_goal": slice(14, 17)}
+    space = Dict({name: Box(OBS.low[part], OBS.high[part]) for name, part in parts.items()})
 
-    buffer = make(kind, Spec(OBS, ACTION), capacity=size, **_SETTINGS.get(kind, {}))
-    data, step, errors = episodes(min(size, 100_000)), _stream(tuple), _errors()
-    while len(buffer) < size:
-        buffer.extend(*data)
+    def split(obs: np.ndarray) -> Any:
+        return {name: obs[:, part] for name, part in parts.items()}
+
+    spec = Spec(space, ACTION, compute_reward=lambda achieved, goal, _: -np.abs(achieved - goal).sum(-1))
+    return spec, lambda s: s._replace(obs=split(s.obs), next_obs=split(s.next_obs))
+
+
+def empty(kind: str, size: int) -> tuple[Any, Callable[[Steps], Steps]]:
+    """One of our buffers, and how to fit steps to it."""
+    spec, fit = _task(kind)
+    return make(kind, spec, capacity=size, **_SETTINGS.get(kind, {})), fit
+
+
+def ours(kind: str, size: int) -> Operations:
+    buffer, fit = empty(kind, size)
+    while len(buffer) < size:  # every state is new, which is the graph's worst case
+        buffer.extend(*fit(episodes(min(size, 100_000), seed=1 + len(buffer))))
+    step, errors = _stream(fit), _errors()
     return {
         "add": lambda: buffer.add(*step()),
         "sample": lambda: buffer.sample(BATCH),
         "sample + update": lambda: buffer.update_priorities(buffer.sample(BATCH).ids, errors()),
         "windows": lambda: buffer.sample_sequences(WINDOWS),
+        "episode": lambda: buffer.sample_episodes(1),
     }
 
 
@@ -168,10 +191,6 @@ def _breakout(size: int) -> Steps:
 
 
 def ours_on_breakout(kind: str, size: int) -> Operations:
-    from gymnasium.spaces import Discrete
-
-    from harness.buffers import Spec, make
-
     data = _breakout(size)
     buffer = make(kind, Spec(Box(0, 1, data.obs.shape[1:], bool), Discrete(3)), capacity=size)
     buffer.extend(*data)

@@ -24,6 +24,13 @@ _ROWS = {  # the buffer, the operation, the peers that have it, and the target
     "prioritized sample + update": ("prioritized", "sample + update", _PRIORITIZED, 3),
     "32 windows of 32 steps": ("sequential", "windows", ("TorchRL",), 8),
 }
+_UNMATCHED = {  # the buffer and the operation, where no peer has one like it
+    "episodic sample": ("episodic", "sample"),
+    "an episode of 1,000 steps": ("episodic", "episode"),
+    "graph add": ("graph", "add"),
+    "graph sample": ("graph", "sample"),
+    "hindsight sample": ("hindsight", "sample"),
+}
 _SECONDS, _REPEAT = 0.05, 3
 
 Build = Callable[[str, int], libraries.Operations]
@@ -71,7 +78,7 @@ def buffers(bench: Bench) -> None:
 
 def growth(bench: Bench) -> None:
     sizes, rows = (10_000, 100_000) if bench.quick else (1_000_000, 10_000_000), []
-    for label, (kind, operation, _, _) in _ROWS.items():
+    for label, (kind, operation, *_) in (_ROWS | _UNMATCHED).items():
         trials = {f"{size:,}": (OURS, cost, libraries.ours, kind, size, operation) for size in sizes}
         small, large = bench.medians(trials, _REPEAT).values()
         rows.append([label, figure(small), figure(large), *judged(large / small, 2, "x", most=True)])

@@ -6,7 +6,6 @@ import argparse
 import functools
 import os
 import platform
-import re
 import sys
 import tempfile
 import time
@@ -25,12 +24,6 @@ _PACKAGES = {
 }
 
 
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return found[1] if found else platform.processor() or platform.machine()
-
-
 def _versions(sections: list[str]) -> str:
     peers = dict.fromkeys(name for section in sections for name in _PACKAGES.get(section, ()))
     try:
@@ -43,7 +36,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(_SECTIONS)} (default: all)")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, only to see that everything runs")
-    parser.add_argument("--rounds", type=int, help="turns that each library takes (default: 3)")
+    parser.add_argument("--rounds", type=int, help="turns that each library takes (default: 5)")
     parser.add_argument("--atari-steps", type=int, help="to store, at 7 kB each (default: 100000)")
     args = parser.parse_intermixed_args()
     if unknown := set(args.sections) - set(_SECTIONS):
@@ -51,7 +44,7 @@ def main() -> int:
     if any(count is not None and count < 1 for count in (args.rounds, args.atari_steps)):
         parser.error("--rounds and --atari-steps must be at least 1")
     chosen = [name for name in _SECTIONS if name in (args.sections or _SECTIONS)]
-    rounds = args.rounds or (1 if args.quick else 3)
+    rounds = args.rounds or (1 if args.quick else 5)
     atari_steps = args.atari_steps or (2_000 if args.quick else 100_000)
     sections: dict[str, Callable[[Bench], None]] = {
         "training": training.training,
@@ -64,8 +57,10 @@ def main() -> int:
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"):
         os.environ[name] = "1"
     os.environ["JAX_PLATFORMS"] = "cpu"
+    from harness.run.compiler import cpu  # it imports torch, which the peers' workers should not inherit
+
     core = "pinned to one core" if hasattr(os, "sched_setaffinity") else "one thread, not pinned"
-    print(f"{_processor()}, {core}. Python {platform.python_version()}, {_versions(chosen)}.")
+    print(f"{cpu()['model']}, {core}. Python {platform.python_version()}, {_versions(chosen)}.")
     print(
         "Quick sizes: these figures mean nothing."
         if args.quick

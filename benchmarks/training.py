@@ -115,14 +115,12 @@ def _our_trial(bench: Bench, work: Workload) -> tuple[Any, ...]:
 
 
 def training(bench: Bench) -> None:
-    rows, per = [], WORKLOADS[0]._replace(agent="per")
+    rows = []
     for work in WORKLOADS:
         trials = {OURS: _our_trial(bench, work)}
-        if work is WORKLOADS[0]:
-            trials["per"] = _our_trial(bench, per)
         trials |= {name: (name, peer, module, work, _steps(bench, work)) for name, module in _PEERS.items()}
         speeds = bench.medians(trials)
-        _measured[work], _measured[per] = speeds[OURS], speeds.get("per", _measured.get(per, math.nan))
+        _measured[work] = speeds[OURS]
         ratio = speeds[OURS] / np.max([speeds[name] for name in _PEERS])
         cells = [figure(speeds[name]) for name in (OURS, *_PEERS)]
         rows.append([str(work), *cells, *judged(ratio, work.target, "x")])
@@ -130,7 +128,9 @@ def training(bench: Bench) -> None:
     header = ["workload", OURS, *_PEERS, "against the faster", "target", "met"]
     note = "SBX's DQN takes one width for both layers, so it runs 100-100 in place of 120-84."
     table("Training, env steps a second", header, rows, note)
-    plain, prioritized = _measured[WORKLOADS[0]], _measured[per]
+    # These two differ by less than a machine drifts, so they take more turns.
+    pair = {agent: _our_trial(bench, WORKLOADS[0]._replace(agent=agent)) for agent in ("dqn", "per")}
+    plain, prioritized = bench.medians(pair, repeat=3).values()
     row = [figure(plain), figure(prioritized), *judged(prioritized / plain, 0.85, "x")]
     table("Prioritized replay on the first workload", ["dqn", "per", "ratio", "target", "met"], [row])
 
