@@ -9,8 +9,9 @@ agent:
   lr_decay: 1.0
   loss: squared
   target_every: 250
-  epsilon: {end: 0.02, fraction: 0.12}
+  epsilon: {end: 0.1, fraction: 0.12}
 train:
   batch_size: 64
   n_step: 3
-eval: {episodes: 20, final_episodes: 100, envs: 50}
+  every: 1
+eval: {episodes: 100, envs: 100}

@@ -4,18 +4,19 @@ defaults:
   - override /agent: r2d2
   - override /env: cartpole_hidden
 
-steps: 80000
+steps: 160000
 agent:
   hidden: [32]
   memory: 32
   burn_in: 2
   dueling: true
-  lr: 3e-3
+  lr: 2e-3
   lr_decay: 1.0
-  target_every: 250
+  target_every: 1000
   reward_scale: 0.1
-  epsilon: {end: 0.02}
+  epsilon: {end: 0.05}
 buffer:
+  capacity: 160000
   length: 12
 train:
   batch_size: 192

@@ -1,5 +1,5 @@
 # @package _global_
-# about: dqn on MinAtar Breakout; agent=per and agent=ceer swap in. Not tuned.
+# about: dqn on MinAtar Breakout; agent=per and agent=ceer swap in.
 defaults:
   - override /env: minatar
 
