@@ -51,7 +51,9 @@ def make_env(config: Env, render: bool = False) -> gym.Env:
             target if re.search("[.:]", target) else f"gymnasium.wrappers:{target}", "env.wrappers"
         )
         _check_call(wrapper, options, f"env.wrappers: {target}", env)
-        env = wrapper(env, **options)
+        with warnings.catch_warnings():  # a config has no way to write a bound as float32
+            warnings.filterwarnings("ignore", ".*precision lowered by casting")
+            env = wrapper(env, **options)
     return gym.wrappers.FrameStackObservation(env, config.frame_stack) if config.frame_stack > 1 else env
 
 

@@ -41,6 +41,7 @@ def test_a_presets_key_is_dropped_when_its_class_is_swapped_out():
     assert (job.config.steps, job.config.agent["hidden"]) == (300, [32])
 
 
+@pytest.mark.filterwarnings("error:.*precision lowered")
 @pytest.mark.parametrize("name", sorted(set(presets.files("experiment")) - {"smoke", "red"}))
 def test_every_experiment_builds_with_all_its_keys(name, workdir):
     job = configure([f"experiment=[{name},smoke]"])
