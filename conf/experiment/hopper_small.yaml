@@ -4,12 +4,13 @@ defaults:
   - override /agent: td3
   - override /env: hopper
 
-steps: 120000
+steps: 150000
 agent:
   hidden: [64, 64]
   lr: 1e-3
+  exploration_noise: 0.2
 train:
   batch_size: 128
   n_step: 3
-  learning_starts: 5000
+  learning_starts: 20000
 eval: {episodes: 3, final_episodes: 100, envs: 25}
