@@ -1,8 +1,8 @@
 """Learning algorithms, and the parts to write one from. See docs/agents.md."""
 
 from harness.agents.base import Agent, Context, State, Update, register
-from harness.agents.networks import Network, mlp
-from harness.agents.optim import adam_state, adam_step, gradient
+from harness.agents.blocks.networks import Network, mlp
+from harness.agents.blocks.optim import adam_state, adam_step, gradient
 
 __all__ = [
     "Agent",

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from harness.agents.blocks.draws import Draws, Episodes, Transitions, Windows
 from harness.buffers.spec import Batch, Spec
 from harness.registry import AGENTS
 
@@ -78,3 +79,12 @@ class Agent(ABC):
 
     def study(self, dataset: Iterable[Batch]) -> None:  # noqa: B027
         """See the whole dataset once, before training."""
+
+
+def draws_of(agent: Agent) -> Draws:
+    """The agent's ``draws``, or what its ``needs`` imply. A plugin may use that name for something else."""
+    if isinstance(stated := getattr(agent, "draws", None), Draws):
+        return stated
+    if "sequences" in agent.needs:
+        return Windows(agent.burn_in)
+    return Episodes(agent.episodes) if "episodes" in agent.needs else Transitions()

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from harness.agents.base import Context, State, Update, register
-from harness.agents.losses import only, penalty, take
-from harness.agents.optim import gradient
+from harness.agents.blocks.losses import only, penalty, take
+from harness.agents.blocks.optim import gradient
 from harness.agents.qlearning import QLearning
 from harness.buffers.spec import Batch, Spec
 from harness.errors import Unsupported

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from harness.agents.base import Agent, Context, State
-from harness.agents.encoders import make_encoder
-from harness.agents.losses import Loss, only
-from harness.agents.networks import Network, QHead, mlp
-from harness.agents.optim import adam_state, adam_step
+from harness.agents.blocks.encoders import make_encoder
+from harness.agents.blocks.losses import Loss, only
+from harness.agents.blocks.networks import Network, QHead, mlp
+from harness.agents.blocks.optim import adam_state, adam_step
 from harness.buffers.spec import Spec
 from harness.params import Count, Fraction, Positive
 from harness.spaces import DiscreteActions

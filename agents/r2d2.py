@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from harness.agents.base import Context, State, Update, register
-from harness.agents.losses import bootstrap, penalty, take, window_returns
-from harness.agents.networks import GRU, QHead
-from harness.agents.optim import gradient
+from harness.agents.blocks.losses import bootstrap, penalty, take, window_returns
+from harness.agents.blocks.networks import GRU, QHead
+from harness.agents.blocks.optim import gradient
 from harness.agents.qlearning import QLearning
 from harness.buffers.spec import Batch, Field, Spec
 from harness.params import Count, Natural

@@ -11,10 +11,10 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from harness.agents.base import Agent, Context, State, Update, register
-from harness.agents.encoders import make_encoder
-from harness.agents.losses import Loss, penalty
-from harness.agents.networks import Network, mlp
-from harness.agents.optim import adam_state, adam_step, gradient
+from harness.agents.blocks.encoders import make_encoder
+from harness.agents.blocks.losses import Loss, penalty
+from harness.agents.blocks.networks import Network, mlp
+from harness.agents.blocks.optim import adam_state, adam_step, gradient
 from harness.buffers.spec import Batch, Field, Spec
 from harness.errors import Unsupported
 from harness.params import Count, Fraction, NonNegative, Positive

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from harness import spaces
 from harness.agents.base import Context, State, Update, register
-from harness.agents.optim import adam_step, gradient
+from harness.agents.blocks.optim import adam_step, gradient
 from harness.agents.td3 import TD3
 from harness.buffers.spec import Batch, Field, Spec
 from harness.params import Fraction, NonNegative

@@ -33,7 +33,7 @@ OTHERS = (
 def lines() -> list[str]:
     pairs = []
     for agent, buffer in itertools.product(presets.choices("agent"), presets.choices("buffer")):
-        goals = ("env=bitflip", "env.id=PointMaze_UMaze-v3") if buffer == "hindsight" else ("",)
+        goals = ("env=bitflip", "env=pendulum env.id=PointMaze_UMaze-v3") if buffer == "hindsight" else ("",)
         pairs += [f"agent={agent} buffer={buffer} {env}".strip() for env in goals]
     return [*pairs, *OTHERS]
 

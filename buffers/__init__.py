@@ -8,9 +8,9 @@ import numpy as np
 
 from harness import params as _params
 from harness.buffers.base import RingBuffer
+from harness.buffers.index.sumtree import SumTree
 from harness.buffers.protocol import Buffer
 from harness.buffers.spec import Batch, Field, Selection, Spec
-from harness.buffers.sumtree import SumTree
 from harness.errors import Unsupported
 from harness.registry import BUFFERS
 

@@ -11,11 +11,11 @@ from typing import Any, Literal
 import numpy as np
 
 from harness import archive, params
-from harness.buffers import kernels, saved
-from harness.buffers.memory import Allocator, pretty
 from harness.buffers.spec import Batch, Selection, Spec
-from harness.buffers.staging import Stage, as_numbers
-from harness.buffers.store import DeadId, Store, as_ids
+from harness.buffers.store import kernels, saving
+from harness.buffers.store.memory import Allocator, pretty
+from harness.buffers.store.ring import DeadId, Store, as_ids
+from harness.buffers.store.staging import Stage, as_numbers
 from harness.errors import HarnessError
 from harness.params import Count
 
@@ -238,7 +238,7 @@ class RingBuffer:
             "rng": self.rng.bit_generator.state,
             "stale_ids": self._stale_ids,
         }
-        saved.write(Path(path), self.store, meta, self.state())
+        saving.write(Path(path), self.store, meta, self.state())
 
     def load(self, path: str | PathLike[str]) -> None:
         """Replace the contents with a file's, or with its newest transitions if they do not all fit."""
@@ -246,9 +246,9 @@ class RingBuffer:
             self._read(file)
 
     def _read(self, file: archive.Reader) -> None:
-        saved.check(file, self.store)
+        saving.check(file, self.store)
         self.clear()
-        saved.read(file, self.store)
+        saving.read(file, self.store)
         if self._on_add:
             for ids in self.store.chunks():
                 self.added(ids)
@@ -256,7 +256,7 @@ class RingBuffer:
         if file.meta.get("strategy") == type(self).__qualname__:
             with file.parsing():
                 if file.meta["capacity"] == self.capacity or self._restores_any_capacity:
-                    self.restore(saved.read_state(file))
+                    self.restore(saving.read_state(file))
                 self.rng.bit_generator.state = file.meta["rng"]
                 self._stale_ids = int(file.meta["stale_ids"])
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from harness.buffers import Batch, RingBuffer, Selection, Spec, SumTree, register
-from harness.buffers.kernels import steps_after
-from harness.buffers.layout import ENDED, FLAGS, POSITION
-from harness.buffers.native import address, get_i32, kernel
-from harness.buffers.sumtree import SUM, assign, draw
+from harness.buffers.index.sumtree import SUM, assign, draw
+from harness.buffers.store.kernels import steps_after
+from harness.buffers.store.layout import ENDED, FLAGS, POSITION
+from harness.buffers.store.native import address, get_i32, kernel
 
 Array = np.ndarray
 

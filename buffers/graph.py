@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from harness import plugins, spaces
-from harness.buffers import RingBuffer, Selection, Spec, hashtable, mdp, register
-from harness.buffers.layout import ENDED
-from harness.buffers.staging import assign
-from harness.buffers.store import segments
+from harness.buffers import RingBuffer, Selection, Spec, register
+from harness.buffers.index import hashtable, mdp
+from harness.buffers.store.layout import ENDED
+from harness.buffers.store.ring import segments
+from harness.buffers.store.staging import assign
 from harness.errors import HarnessError
 from harness.params import Fraction, Positive
 

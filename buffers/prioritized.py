@@ -8,9 +8,9 @@ import numpy as np
 
 from harness.buffers import Batch, RingBuffer, Selection, Spec, SumTree, register
 from harness.buffers.base import as_priorities
-from harness.buffers.native import address, kernel, prefetch
-from harness.buffers.ranking import Ranking
-from harness.buffers.sumtree import GREATEST, LEAST, MAX_MASS, SUM, Tree, assign, draw
+from harness.buffers.index.ranking import Ranking
+from harness.buffers.index.sumtree import GREATEST, LEAST, MAX_MASS, SUM, Tree, assign, draw
+from harness.buffers.store.native import address, kernel, prefetch
 from harness.params import Fraction, NonNegative, Positive
 
 Array = np.ndarray

@@ -8,10 +8,10 @@ import numpy as np
 
 from harness.buffers import Batch, RingBuffer, Selection, Spec, SumTree, register
 from harness.buffers.base import as_priorities
-from harness.buffers.kernels import steps_after
-from harness.buffers.native import kernel
+from harness.buffers.index.sumtree import MAX_MASS, draw
 from harness.buffers.prioritized import evenly_spaced
-from harness.buffers.sumtree import MAX_MASS, draw
+from harness.buffers.store.kernels import steps_after
+from harness.buffers.store.native import kernel
 from harness.errors import HarnessError
 from harness.params import Count, Fraction, NonNegative, Positive
 

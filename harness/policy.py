@@ -12,10 +12,10 @@ from gymnasium.spaces import Discrete
 from harness import archive, plugins, spaces
 from harness.agents.base import Agent
 from harness.buffers.spec import Spec
+from harness.compute.agents import build_agent, import_state
+from harness.compute.calls import Actor
+from harness.compute.executor import Backend
 from harness.errors import HarnessError
-from harness.run.calls import Actor, build_agent, import_state
-from harness.run.executor import Backend
-from harness.run.folder import POLICIES, RunFolder
 
 
 class Policy:
@@ -61,12 +61,8 @@ def save(path: Path, agent: dict[str, Any], spec: Spec, state: dict[str, np.ndar
     archive.write(path, "policy", {"agent": agent, "spec": spec._to_json()}, state)
 
 
-def load_agent(path: Path, best: bool = False) -> Agent:
-    """A run folder is trusted to name code to import. A policy file on its own is not."""
-    path, trusted = path.expanduser(), None
-    if path.is_dir():
-        trusted = RunFolder.existing(path).config().agent.get("encoder")
-        path /= POLICIES["best" if best else "last"]
+def read(path: Path, trusted: str | None = None) -> Agent:
+    """The agent in a policy file. No code that it names is imported, but for the ``trusted`` encoder."""
     with archive.Reader(path, "policy") as reader, reader.parsing():
         section, spec = dict(reader.meta["agent"]), Spec._from_json(reader.meta["spec"])
         state = {name: reader.array(name) for name in reader.names}
@@ -78,7 +74,3 @@ def load_agent(path: Path, best: bool = False) -> Agent:
     agent = build_agent(section, spec, 0)
     import_state(agent, state)
     return agent
-
-
-def load(path: Path, best: bool = False) -> Policy:
-    return Policy(load_agent(path, best))

@@ -13,7 +13,7 @@ import pytest
 from gymnasium import spaces
 
 import harness
-from harness.run.loop import Trainer
+from harness.training.loop import Trainer
 
 TINY = {
     "experiment": "smoke",
@@ -52,7 +52,7 @@ def contents(run):
 
 
 def replay(run):
-    from harness.buffers.saved import open_saved
+    from harness.buffers.store.saving import open_saved
 
     return open_saved(max(Path(run, "checkpoints").glob("step-*")) / "buffer.npz")
 

@@ -163,10 +163,10 @@ def _check(args: argparse.Namespace) -> int:
 
 def _resume(args: argparse.Namespace) -> None:
     from harness.config.schema import Job
-    from harness.run.folder import RunFolder
+    from harness.runs.folder import RunFolder
 
     config = RunFolder.existing(Path(args.target)).config(_values(args.overrides))
-    from harness.run.job import run
+    from harness.runs.job import run
 
     run(Job(config, args.overrides))
 

@@ -12,16 +12,16 @@ import torch
 
 from harness import params, spaces
 from harness.agents.base import Agent
+from harness.compute import compiler
+from harness.compute.calls import Actor
+from harness.compute.executor import Backend
 from harness.config.schema import Config
 from harness.envs.group import EnvGroup, RandomActions
 from harness.envs.player import Player, private_global_random
 from harness.errors import HarnessError, require
-from harness.policy import load_agent
-from harness.run import compiler
-from harness.run.calls import Actor
-from harness.run.evaluation import PURPOSES, averages, evaluate
-from harness.run.executor import Backend
-from harness.run.folder import RunFolder
+from harness.runs.folder import RunFolder
+from harness.runs.policies import load_agent
+from harness.training.evaluation import PURPOSES, averages, evaluate
 
 _WORTH_COMPILING = 100_000  # steps
 

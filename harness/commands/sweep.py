@@ -27,7 +27,7 @@ from harness.config import presets
 from harness.config.compose import compose, parse, parse_all, to_dict, values
 from harness.config.resolve import accepted_keys, check_keys, key_of, resolve
 from harness.errors import HarnessError, require
-from harness.run.folder import RunFolder, new_folder
+from harness.runs.folder import RunFolder, new_folder
 
 # The choice of launcher or sweeper -> its plugin, and our extra.
 _ENGINES = {
@@ -65,7 +65,7 @@ class _Plan:
     keys: frozenset[str]
 
     def run(self, config: DictConfig, overrides: list[str]) -> float:
-        from harness.run.job import run
+        from harness.runs.job import run
 
         with contextlib.suppress(OSError):
             os.chdir(self.cwd)

@@ -58,11 +58,11 @@ def train(argv: list[str]) -> int:
         return 0
     job = resolve(composed[0], overrides)
     if shown:  # Hydra's own view would lack the defaults that constructors hold
-        from harness.run.folder import dump
+        from harness.runs.folder import dump
 
         print(dump(job.config), end="")
     else:
-        from harness.run.job import run
+        from harness.runs.job import run
 
         run(job)
     return 0

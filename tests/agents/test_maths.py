@@ -9,12 +9,12 @@ from gymnasium import spaces
 
 from harness import HarnessError
 from harness.agents import Context, Network, adam_state, adam_step, gradient, mlp
+from harness.agents.blocks.encoders import SmallConvolution
+from harness.agents.blocks.losses import graph_cross_entropy, window_returns
+from harness.agents.blocks.networks import GRU, QHead
 from harness.agents.ebu import backward_targets
-from harness.agents.encoders import SmallConvolution
-from harness.agents.losses import graph_cross_entropy, window_returns
-from harness.agents.networks import GRU, QHead
 from harness.buffers import Batch, Spec, make
-from harness.run.calls import build_agent
+from harness.compute.agents import build_agent
 
 T = torch.tensor
 STATES = Spec(spaces.Discrete(2), spaces.Discrete(2))

@@ -9,7 +9,8 @@ from buffer_helpers import NUMBER, episodes, everything, small, step
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 from harness import HarnessError, spaces
-from harness.buffers import Field, Spec, Unsupported, batching, make, memory
+from harness.buffers import Field, Spec, Unsupported, make
+from harness.buffers.store import batching, memory
 
 
 def test_n_step_stops_at_the_write_head():

@@ -6,7 +6,7 @@ from training import tiny
 
 from harness.config import presets
 from harness.config.compose import configure
-from harness.run.build import build
+from harness.training.build import build
 
 
 def config(line):

@@ -9,12 +9,12 @@ from training import interrupt, summary, tiny, train
 
 from benchmarks.kill import outcome
 from harness import HarnessError, load_policy
+from harness.compute import compiler
+from harness.compute.executor import Backend, runner
 from harness.config import presets
 from harness.config.compose import configure
-from harness.run import compiler
-from harness.run.build import build
-from harness.run.executor import Backend, runner
-from harness.run.loop import Trainer
+from harness.training.build import build
+from harness.training.loop import Trainer
 
 pytestmark = pytest.mark.usefixtures("workdir")
 needs_compiler = pytest.mark.skipif(not compiler.available(), reason="no C++ compiler")

@@ -5,11 +5,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from training import SPACES, replay, rows, tiny, train
 
 import harness
+from harness.compute.executor import Backend
 from harness.config import presets
 from harness.config.compose import configure
-from harness.run.build import build
-from harness.run.executor import Backend
-from harness.run.loop import Trainer
+from harness.training.build import build
+from harness.training.loop import Trainer
 
 pytestmark = pytest.mark.usefixtures("workdir")
 

@@ -6,11 +6,12 @@ from training import interrupt, rows, summary, tiny, train
 
 import harness
 from benchmarks.kill import outcome
+from harness.compute.executor import Backend
 from harness.config.compose import configure
 from harness.datasets import open_dataset
-from harness.run.build import build, return_priorities
-from harness.run.executor import Backend
-from harness.run.loop import Trainer
+from harness.training.build import build
+from harness.training.loop import Trainer
+from harness.training.offline import return_priorities
 
 OFFLINE = "agent=td3_bc dataset.path=data.npz offline_updates=20"
 

@@ -11,8 +11,8 @@ from training import contents, interrupt, replay, rows, signal_at, summary, tiny
 from benchmarks.kill import outcome, torment
 from harness import HarnessError, archive
 from harness.config import presets
-from harness.run import session
-from harness.run.folder import RunFolder, new_folder
+from harness.runs import session
+from harness.runs.folder import RunFolder, new_folder
 
 pytestmark = pytest.mark.usefixtures("workdir")
 WHOLE, BROKEN = Path("whole"), Path("broken")

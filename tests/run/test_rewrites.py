@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from harness.run import rewrites
+from harness.compute import rewrites
 
 aten = torch.ops.aten
 

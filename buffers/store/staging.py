@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from harness import spaces
-from harness.buffers import kernels
-from harness.buffers.layout import Column, Layout, view
+from harness.buffers.store import kernels
+from harness.buffers.store.layout import Column, Layout, view
 from harness.errors import HarnessError, suggest
 
 ARGUMENTS = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "extras")

@@ -25,7 +25,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from harness import archive
-from harness.run import rewrites
+from harness.compute import rewrites
 
 _READS_DATA = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"}
 

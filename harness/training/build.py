@@ -8,42 +8,31 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from harness import spaces
 from harness.agents.base import Agent
-from harness.buffers import Batch, Field, Spec, make
+from harness.buffers import Spec, make
+from harness.compute.agents import build_agent
 from harness.config import presets
 from harness.config.schema import Config, class_name, own_keys
-from harness.envs.make import make_env
 from harness.errors import HarnessError, Unsupported
 from harness.registry import BUFFERS
-from harness.run.calls import build_agent
-
-if TYPE_CHECKING:
-    from harness.datasets import Dataset
+from harness.training.offline import fill, read_dataset
+from harness.training.streams import stream, stream_seed
+from harness.training.task import env_spec
 
 log = logging.getLogger("harness")
 
-_STREAMS = ("envs", "weights", "act", "update", "loop", "buffer", "dataset", "annotate", "global")
 # D4RL's returns of a random policy and of an expert.
 _REFERENCE_SCORES = {
     "Hopper": (-20.27, 3234.3),
     "HalfCheetah": (-280.18, 12135.0),
     "Walker2d": (1.63, 4592.3),
 }
-
-
-def stream(config: Config, name: str) -> np.random.SeedSequence:
-    """Every random stream derives from the one seed, so neighbouring seeds share nothing."""
-    return np.random.SeedSequence(config.seed, spawn_key=(_STREAMS.index(name),))
-
-
-def stream_seed(config: Config, name: str) -> int:
-    return int(stream(config, name).generate_state(1)[0])
 
 
 @dataclass
@@ -57,10 +46,10 @@ class Parts:
 def build(config: Config, folder: Path) -> Parts:
     if config.env.id is None and config.steps:
         raise HarnessError(f"steps={config.steps} needs an env. Start a run with env=NAME or env.id=ID.")
-    spec, threshold = _env_spec(config) if config.env.id else (None, None)
+    spec, threshold = env_spec(config) if config.env.id else (None, None)
     data = None
     if spec is None:
-        data = _open_dataset(config, None, ())
+        data = read_dataset(config, None, ())
         spec = Spec(data.observation_space, data.action_space, 1, config.train.gamma, config.train.n_step)
     agent = _agent(config, spec)
     buffers = {}
@@ -70,11 +59,11 @@ def build(config: Config, folder: Path) -> Parts:
     facts: dict[str, Any] = {"reward_threshold": threshold, "reference_scores": scores}
     if config.dataset.path:
         columns = (*spec.fields, *agent.dataset_columns)
-        data = data if data is not None and not columns else _open_dataset(config, spec, columns)
+        data = data if data is not None and not columns else read_dataset(config, spec, columns)
         buffers["dataset"] = _buffer(
             config, agent, agent.spec._replace(num_envs=1), folder, "dataset", len(data)
         )
-        _fill(config, agent, data, buffers["dataset"])
+        fill(config, agent, data, buffers["dataset"])
         facts |= {
             "reference_scores": data.reference_scores or scores,
             "dataset_fingerprint": data.fingerprint,
@@ -85,27 +74,6 @@ def build(config: Config, folder: Path) -> Parts:
             f"There is no dataset.path, so {config.agent['name']} trains online against its own replay."
         )
     return Parts(spec, agent, buffers, facts)
-
-
-def _env_spec(config: Config) -> tuple[Spec, float | None]:
-    with contextlib.closing(make_env(config.env)) as env:
-        fields = {}
-        if config.env.action_mask:
-            actions = spaces.DiscreteActions(env.action_space, "env.action_mask").n
-            fields["action_mask"] = Field((actions,), "bool", successor=True)
-        goal = {name: getattr(env.unwrapped, name, None) for name in ("compute_reward", "compute_terminated")}
-        train, stack = config.train, config.env.frame_stack
-        spec = Spec(
-            env.observation_space,
-            env.action_space,
-            config.env.num,
-            train.gamma,
-            train.n_step,
-            fields,
-            stack,
-            **goal,
-        )
-        return spec, getattr(env.spec, "reward_threshold", None)
 
 
 def _agent(config: Config, spec: Spec) -> Agent:
@@ -157,60 +125,6 @@ def _buffers_that_fit(spec: Spec, needs: frozenset[str]) -> Iterator[str]:
                     yield name
     finally:
         logging.disable(logging.NOTSET)
-
-
-def _open_dataset(config: Config, spec: Spec | None, columns: tuple[str, ...]) -> Dataset:
-    from harness.datasets import open_dataset
-
-    options = {name: getattr(config.dataset, name) for name in ("fields", "limit", "fraction", "download")}
-    if spec:
-        options |= {"observation_space": spec.observation_space, "action_space": spec.action_space}
-    return open_dataset(config.dataset.path, columns=columns, **options)
-
-
-def return_priorities(returns: np.ndarray, base: float) -> np.ndarray:
-    """ReD (Yue et al.): each episode's return scaled to [0, 1], plus ``base``."""
-    return (returns - returns.min()) / (np.ptp(returns) or 1.0) + base
-
-
-def _fill(config: Config, agent: Agent, data: Dataset, buffer: Any) -> None:
-    mean = np.mean(data.episode_returns)
-    log.info(
-        f"Dataset: {len(data):,} steps in {len(data.episode_returns):,} episodes, mean return {mean:.1f}."
-    )
-    for warning in data.warnings:
-        log.warning(warning)
-    rng, first, priority = np.random.default_rng(stream(config, "annotate")), 0, None
-    if config.dataset.priority:
-        if not hasattr(buffer, "priorities"):
-            raise HarnessError("dataset.priority needs a buffer that keeps priorities. Use experiment=red.")
-        priority = return_priorities(data.episode_returns, config.dataset.priority_base).repeat(
-            data.episode_lengths.astype(np.int64)
-        )
-    clip = config.env.reward_clip
-    for chunk in data.chunks():
-        count = len(chunk.reward)
-        blank = {
-            name: np.zeros((count, *column.shape), column.dtype) for name, column in agent.spec.fields.items()
-        }
-        given = {
-            key: value
-            for key, value in chunk.extras.items()
-            if key in blank or key.removeprefix("next_") in blank
-        }
-        buffer.extend(
-            *chunk._replace(reward=chunk.reward.clip(-clip, clip) if clip else chunk.reward)[:6],
-            extras=blank | agent.annotate(chunk.action, rng) | given,
-            priority=None if priority is None else priority[first : first + count],
-        )
-        first += count
-    agent.study(_batches(buffer))
-
-
-def _batches(buffer: Any) -> Iterator[Batch]:
-    ids = buffer.ids()
-    for first in range(0, len(ids), 4096):
-        yield buffer.get(ids[first : first + 4096])
 
 
 def choose_device(wanted: str, agent: Agent) -> str:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from harness.buffers.hashtable import FIRST_FREE_COLUMN, KEY, find, mix, obtain, release
-from harness.buffers.layout import ENDED, FLAGS, REWARD, TERMINATED
-from harness.buffers.native import address, get_f32, helper, kernel, prefetch, scramble
+from harness.buffers.index.hashtable import FIRST_FREE_COLUMN, KEY, find, mix, obtain, release
+from harness.buffers.store.layout import ENDED, FLAGS, REWARD, TERMINATED
+from harness.buffers.store.native import address, get_f32, helper, kernel, prefetch, scramble
 
 Array = np.ndarray
 

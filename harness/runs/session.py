@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 
 from harness import policy
+from harness.compute.agents import export_state, import_state
+from harness.compute.executor import Backend
 from harness.config.schema import Config
 from harness.envs.player import private_global_random
 from harness.errors import HarnessError
-from harness.run import checkpoint
-from harness.run.build import Parts
-from harness.run.calls import export_state, import_state
-from harness.run.console import Display
-from harness.run.evaluation import averages, evaluate
-from harness.run.executor import Backend
-from harness.run.folder import POLICIES, RunFolder
-from harness.run.loop import Trainer
-from harness.run.metrics import Metrics
-from harness.run.signals import Stop
+from harness.runs import checkpoint
+from harness.runs.console import Display
+from harness.runs.folder import POLICIES, RunFolder
+from harness.runs.metrics import Metrics
+from harness.runs.signals import Stop
+from harness.training.build import Parts
+from harness.training.evaluation import averages, evaluate
+from harness.training.loop import Trainer
 
 log = logging.getLogger("harness")
 

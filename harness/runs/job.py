@@ -21,18 +21,19 @@ import torch
 
 import harness
 from harness.agents.base import Agent
+from harness.compute import compiler
+from harness.compute.agents import move
+from harness.compute.executor import Backend
 from harness.config.resolve import key_of
 from harness.config.schema import Config, Job
 from harness.envs.player import private_global_random
 from harness.errors import HarnessError
-from harness.run import compiler
-from harness.run.build import build, choose_device, stream_seed
-from harness.run.calls import move
-from harness.run.console import Display
-from harness.run.executor import Backend
-from harness.run.folder import RunFolder, new_folder
-from harness.run.session import Session
-from harness.run.signals import Stop, Stopped
+from harness.runs.console import Display
+from harness.runs.folder import RunFolder, new_folder
+from harness.runs.session import Session
+from harness.runs.signals import Stop, Stopped
+from harness.training.build import build, choose_device
+from harness.training.streams import stream_seed
 
 log = logging.getLogger("harness")
 

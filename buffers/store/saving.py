@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from harness import archive
-from harness.buffers.kernels import SIDE_END, SIDE_START
-from harness.buffers.layout import Layout
 from harness.buffers.spec import Spec
-from harness.buffers.store import Store, segments
+from harness.buffers.store.kernels import SIDE_END, SIDE_START
+from harness.buffers.store.layout import Layout
+from harness.buffers.store.ring import Store, segments
 from harness.errors import HarnessError
 
 if TYPE_CHECKING:

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from harness import spaces
-from harness.buffers import kernels
-from harness.buffers.batching import BatchPlan
-from harness.buffers.kernels import END, SIDE_END, SIDE_START, START
-from harness.buffers.layout import (
+from harness.buffers.spec import Batch, Spec
+from harness.buffers.store import kernels
+from harness.buffers.store.batching import BatchPlan
+from harness.buffers.store.kernels import END, SIDE_END, SIDE_START, START
+from harness.buffers.store.layout import (
     ENDED,
     FLAGS,
     HEADER,
@@ -28,9 +29,8 @@ from harness.buffers.layout import (
     Layout,
     view,
 )
-from harness.buffers.memory import Allocator
-from harness.buffers.spec import Batch, Spec
-from harness.buffers.staging import Stage, as_numbers, assign
+from harness.buffers.store.memory import Allocator
+from harness.buffers.store.staging import Stage, as_numbers, assign
 from harness.errors import HarnessError, suggest
 
 _INT64, _BYTE = np.dtype("int64"), np.dtype("uint8")

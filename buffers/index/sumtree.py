@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from harness import params
-from harness.buffers.native import address, helper, kernel, prefetch
-from harness.buffers.staging import as_numbers
-from harness.buffers.store import as_ids
+from harness.buffers.store.native import address, helper, kernel, prefetch
+from harness.buffers.store.ring import as_ids
+from harness.buffers.store.staging import as_numbers
 from harness.errors import HarnessError
 
 Array = np.ndarray

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from harness import spaces
-from harness.buffers.kernels import NEXT_OBS, OBS, PLAIN
-from harness.buffers.layout import Layout
 from harness.buffers.spec import Batch
+from harness.buffers.store.kernels import NEXT_OBS, OBS, PLAIN
+from harness.buffers.store.layout import Layout
 
 _LARGEST_RECORD = 2**31 - 1  # NumPy's limit
 

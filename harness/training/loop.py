@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from harness.compute.agents import export_state, import_state
+from harness.compute.calls import Actor, Learner
+from harness.compute.executor import Backend
 from harness.config.schema import Config
 from harness.envs.group import EnvGroup, RandomActions
 from harness.envs.player import Outcome, global_random_state, set_global_random_state
-from harness.run.build import Parts, stream
-from harness.run.calls import Actor, Learner, export_state, import_state
-from harness.run.evaluation import averages
-from harness.run.executor import Backend
-from harness.run.replay import Replay
+from harness.training.build import Parts
+from harness.training.evaluation import averages
+from harness.training.feed import Replay
+from harness.training.streams import stream
 
 
 class Trainer:

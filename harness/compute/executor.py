@@ -18,8 +18,8 @@ import torch
 from torch import Tensor
 
 from harness.agents.base import State
+from harness.compute import compiler
 from harness.errors import HarnessError
-from harness.run import compiler
 
 log = logging.getLogger("harness")
 

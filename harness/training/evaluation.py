@@ -8,12 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from harness.agents.base import Agent
+from harness.compute.calls import Actor
+from harness.compute.executor import Backend
 from harness.config.schema import Config
 from harness.envs.group import View
 from harness.envs.player import EVALUATION_SEEDS, Outcome, Player, private_global_random
 from harness.errors import HarnessError
-from harness.run.calls import Actor
-from harness.run.executor import Backend
 
 _CAP = 10_000  # steps, for an env without a time limit
 # Each purpose has its own episodes, so that choosing the best policy cannot flatter its score.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.buffers.native import address, get_i64, helper, kernel, scramble
+from harness.buffers.store.native import address, get_i64, helper, kernel, scramble
 
 Array = np.ndarray
 KEY, CHAIN, FIRST_FREE_COLUMN = 0, 2, 3  # the key takes two columns; CHAIN links a bucket, or the free list

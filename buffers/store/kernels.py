@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.buffers.layout import (
+from harness.buffers.store.layout import (
     ENDED,
     FLAGS,
     HEADER,
@@ -25,7 +25,7 @@ from harness.buffers.layout import (
     TERMINATED,
     TRUNCATED,
 )
-from harness.buffers.native import (
+from harness.buffers.store.native import (
     address,
     copy,
     get_f32,

@@ -1,0 +1,1 @@
+"""Indexes over a store's rows, for strategies to draw from."""

@@ -1,0 +1,1 @@
+"""The ring of transitions under every strategy."""

@@ -1,0 +1,1 @@
+"""Agents' pure functions as calls on NumPy arrays, eager or compiled."""

@@ -1,1 +1,0 @@
-"""Training: the loop, and what surrounds it."""
