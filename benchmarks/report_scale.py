@@ -63,7 +63,7 @@ def main() -> None:
         start = time.perf_counter()
         subprocess.run([sys.executable, "-c", _REPORT, root], check=True, stdout=subprocess.DEVNULL)
         seconds = time.perf_counter() - start
-    print(f"{len(jobs)} runs of {_LINES} metric lines: {seconds:.1f} s, imports included (target: 30 s)")
+    print(f"{len(jobs)} runs of {_LINES} metric lines: {seconds:.1f} s, imports included")
 
 
 if __name__ == "__main__":

@@ -8,10 +8,10 @@ import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Final
 
-import matplotlib as mpl
 import numpy as np
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -24,8 +24,8 @@ from harness.report.runs import Run, Series
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, after a grey for the baseline.
 _COLOURS = ("#555555", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a3fb0")
-_DASHES = ("-", "--", ":", "-.")
-_STYLE: dict[Any, Any] = {
+_DASHES: Final = ("-", "--", ":", "-.")
+_STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -59,7 +59,7 @@ def draw(analysis: Analysis, out: Path) -> dict[str, Path]:
             figure.savefig(saved[key], dpi=DPI)
             figure.savefig(out / f"{name}.pdf", metadata={"CreationDate": None})
 
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+    with style.context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         save("steps", "curves_steps", _curves(analysis, by_time=False))
         save("time", "curves_time", _curves(analysis, by_time=True))
@@ -77,9 +77,9 @@ def _tick(value: float, _: int) -> str:
     return f"{value:.5g}"
 
 
-def _line(analysis: Analysis, group: Group) -> dict[str, Any]:
+def _line(analysis: Analysis, group: Group) -> Line2D:
     dashes = _DASHES[analysis.groups.index(group) // len(_COLOURS) % len(_DASHES)]
-    return {"color": colour(analysis, group), "linestyle": dashes}
+    return Line2D([], [], linewidth=2.5, color=colour(analysis, group), linestyle=dashes)
 
 
 def _panels(analysis: Analysis, titles: Sequence[str], height: float = 0) -> tuple[Figure, list[Axes]]:
@@ -107,7 +107,7 @@ def _panels(analysis: Analysis, titles: Sequence[str], height: float = 0) -> tup
         axes.xaxis.set_label_coords(0.5, -0.27 / (height - 0.95))
         axes.yaxis.set_label_coords(-0.5 / (width - 0.9), 0.5)
         panels.append(axes)
-    handles = [Line2D([], [], linewidth=2.5, **_line(analysis, group)) for group in groups]
+    handles = [_line(analysis, group) for group in groups]
     figure.legend(handles, labels, loc="lower center", ncols=across, frameon=False)
     return figure, panels
 
@@ -134,12 +134,13 @@ def align(series: Sequence[Series]) -> tuple[np.ndarray, np.ndarray]:
     return grid, np.stack([np.interp(grid, x, y) for x, y in series], 1)
 
 
-def _plot(axes: Axes, series: Sequence[Series], style: dict[str, Any], *, band: bool) -> None:
+def _plot(axes: Axes, series: Sequence[Series], line: Line2D, *, band: bool) -> None:
     if series:
         grid, values = align(series)
-        axes.plot(grid, stats.iqm(values), marker="o" if len(grid) == 1 else "", **style)
+        marker = "o" if len(grid) == 1 else ""
+        axes.plot(grid, stats.iqm(values), marker=marker, ls=line.get_linestyle(), color=line.get_color())
         if band and len(series) >= stats.MIN_SEEDS:
-            axes.fill_between(grid, *stats.band(values), color=style["color"], alpha=0.15, linewidth=0)
+            axes.fill_between(grid, *stats.band(values), color=line.get_color(), alpha=0.15, linewidth=0)
 
 
 def _step_unit(analysis: Analysis, env: str) -> str:

@@ -6,15 +6,16 @@ import json
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import yaml
 
 from harness import archive
+from harness.config.schema import flatten
 from harness.errors import HarnessError
 
 _STATUSES = ("running", "finished", "interrupted", "failed")
@@ -32,7 +33,7 @@ class Run:
     status: str  # the summary's, or "unreadable", "no score" or "duplicate". Only "finished" runs are scored
     reason: str = ""  # why it is not scored
     config: dict[str, str] = field(default_factory=dict)  # dotted keys; values as on a command line
-    summary: dict[str, Any] = field(default_factory=dict)
+    summary: dict[str, object] = field(default_factory=dict)
     metrics: dict[str, Series] = field(default_factory=dict)  # by step
     notes: list[str] = field(default_factory=list)
 
@@ -50,9 +51,11 @@ class Run:
         return [printable(str(item)) for item in items] if isinstance(items, list) else []
 
 
-def finite(value: Any) -> float:
+def finite(value: object) -> float:
     """The value if it is a finite number, else NaN."""
-    return float(value) if type(value) in (int, float) and abs(value) < 1e300 else math.nan
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return math.nan
+    return float(value) if abs(value) < 1e300 else math.nan
 
 
 def printable(text: str) -> str:
@@ -60,7 +63,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def spell(value: Any) -> str:
+def spell(value: object) -> str:
     """A config value as one would type it, so that equal values are equal text."""
     if isinstance(value, Mapping):
         return "{" + ",".join(sorted(f"{spell(key)}:{spell(item)}" for key, item in value.items())) + "}"
@@ -104,7 +107,8 @@ def read(path: Path) -> Run:
     run = Run(path, "unreadable")
     try:
         if (path / "config.yaml").exists():
-            run.config = dict(_flatten(_mapping(path / "config.yaml")))
+            flat = flatten(_mapping(path / "config.yaml"))
+            run.config = {printable(key): spell(value) for key, value in flat.items()}
         summary = _mapping(path / "summary.json")
         archive.check_version("run", summary.get("version"), path / "summary.json")
         if summary.get("status") not in _STATUSES:
@@ -115,7 +119,7 @@ def read(path: Path) -> Run:
     except HarnessError as error:
         run.reason = printable(str(error))
         return run
-    run.status, run.notes = summary["status"], run.texts("notes")
+    run.status, run.notes = str(summary["status"]), run.texts("notes")
     if run.status != "finished":
         lines = str(summary.get("error") or "").strip().splitlines()
         steps = run.number("steps")
@@ -132,7 +136,7 @@ def _text(path: Path) -> str:
     return raw.decode(json.detect_encoding(raw), errors="replace")
 
 
-def _mapping(path: Path) -> dict[str, Any]:
+def _mapping(path: Path) -> dict[str, object]:
     try:
         text = _text(path)
         value = json.loads(text) if path.suffix == ".json" else yaml.load(text, _LOADER)
@@ -145,21 +149,13 @@ def _mapping(path: Path) -> dict[str, Any]:
     return value
 
 
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{spell(key)}.")
-        else:
-            yield prefix + spell(key), spell(value)
-
-
 def _read_metrics(run: Run) -> None:
     try:
         lines = _text(run.path / "metrics.jsonl").splitlines()
     except OSError as error:
         run.notes.append(f"It has no curves, as metrics.jsonl cannot be read: {error.strerror}.")
         return
-    rows: list[dict[str, Any]] = []
+    rows: list[dict[str, float]] = []
     damaged = 0
     for line in filter(str.strip, lines):
         try:
