@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from numpy.typing import ArrayLike
 
 from harness import archive, plugins, spaces
 from harness.agents.base import Agent
@@ -31,7 +32,7 @@ class Policy:
         self._actor.forget(0)
         self._seen = []
 
-    def __call__(self, obs: Any, mask: Any = None) -> Any:
+    def __call__(self, obs: object, mask: ArrayLike | None = None) -> Any:
         parts = []
         for i, (path, leaf) in enumerate(spaces.leaves(self.observation_space)):
             try:

@@ -83,7 +83,7 @@ def _record(config: Config, agent: Agent, path: Path, overwrite: bool) -> None:
     print(f"Wrote {path}")
 
 
-def _perturb(action: np.ndarray, mask: Any, noise: float, random: RandomActions) -> np.ndarray:
+def _perturb(action: np.ndarray, mask: np.ndarray | None, noise: float, random: RandomActions) -> np.ndarray:
     space, rng = random.space, random.rng
     if isinstance(space, spaces.DISCRETE):
         return random(action, mask) if rng.random() < noise else action

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,9 @@ from harness.config.schema import Env
 from harness.envs.player import EVALUATION_SEEDS, Outcome, Player
 from harness.envs.workers import Worker
 from harness.errors import HarnessError
+
+Seen = tuple[object, np.ndarray]  # an observation and its mask
+Saved = tuple[dict[str, Any], Mapping[str, Any]]  # a player's snapshot, and its generator's state
 
 
 class View:
@@ -36,10 +39,10 @@ class View:
         if config.action_mask:
             self.mask = np.ones((count, spaces.DiscreteActions(action_space, "env.action_mask").n), bool)
 
-    def put(self, env: int, obs: Any, mask: Any) -> None:
+    def put(self, env: int, obs: object, mask: np.ndarray) -> None:
         for path, shape, array in self._parts:
             try:
-                part = spaces.pick(obs, path) if path else obs
+                part = spaces.pick(obs, path)
             except (KeyError, IndexError, TypeError):
                 raise HarnessError(f"{self._id} gave no {spaces.label('observation', path)}.") from None
             if (part.shape if type(part) is np.ndarray else np.shape(part)) != shape:
@@ -84,11 +87,11 @@ class _Players:
         self.pairs = [(Player(config), np.random.default_rng(seed)) for seed in seeds]
 
     @staticmethod
-    def _restart(player: Player, rng: np.random.Generator) -> tuple[Any, Any]:
+    def _restart(player: Player, rng: np.random.Generator) -> Seen:
         player.reset(int(rng.integers(EVALUATION_SEEDS)))
         return player.obs, player.mask
 
-    def reset(self) -> list[Any]:
+    def reset(self) -> list[Seen]:
         return [self._restart(*pair) for pair in self.pairs]
 
     def step(self, actions: np.ndarray) -> list[Any]:
@@ -102,10 +105,10 @@ class _Players:
             results.append((seen, reward, terminated, truncated, ended))
         return results
 
-    def snapshot(self) -> list[Any]:
+    def snapshot(self) -> list[Saved]:
         return [(player.snapshot(), rng.bit_generator.state) for player, rng in self.pairs]
 
-    def restore(self, saved: list[Any]) -> list[Any]:
+    def restore(self, saved: list[Saved]) -> list[tuple[bool, Seen]]:
         results = []
         for (player, rng), (snapshot, state) in zip(self.pairs, saved, strict=True):
             rng.bit_generator.state = state
@@ -128,9 +131,8 @@ class EnvGroup:
         self, config: Env, observation_space: Space, action_space: Space, seed: np.random.SeedSequence
     ) -> None:
         count, seeds = config.num, seed.spawn(config.num)
-        self.before, self.after, self.now = (
-            View(config, observation_space, action_space, count) for _ in range(3)
-        )
+        views = (View(config, observation_space, action_space, count) for _ in range(3))
+        self.before, self.after, self.now = views
         self.before.next, self.after.next, self.now.next = self.after, self.now, self.before
         self.reward = np.zeros(count, np.float32)
         self.terminated, self.truncated = np.zeros(count, bool), np.zeros(count, bool)
@@ -169,10 +171,10 @@ class EnvGroup:
                 self.now.put(env, *(ended[1] if ended else seen))
         return finished
 
-    def snapshot(self) -> list[Any]:
+    def snapshot(self) -> list[Saved]:
         return self._call("snapshot")
 
-    def restore(self, saved: list[Any]) -> list[int]:
+    def restore(self, saved: list[Saved]) -> list[int]:
         """Returns the envs that could not be restored, and have started a new episode."""
         results = self._call("restore", saved)
         for env, (_, seen) in enumerate(results):

@@ -57,7 +57,7 @@ def make_env(config: Env, render: bool = False) -> gym.Env:
     return gym.wrappers.FrameStackObservation(env, config.frame_stack) if config.frame_stack > 1 else env
 
 
-def _check_call(function: Callable[..., Any], kwargs: dict[str, Any], what: str, *args: Any) -> None:
+def _check_call(function: Callable[..., object], kwargs: dict[str, Any], what: str, *args: object) -> None:
     """Tell a mistyped argument apart from a TypeError inside the env, which keeps its traceback."""
     signature = inspect.signature(function)
     try:

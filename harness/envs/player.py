@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import io
+import logging
 import pickle
 import random
 from collections.abc import Iterator
@@ -19,8 +20,11 @@ from harness.config.schema import Env
 from harness.envs.make import make_env
 from harness.errors import HarnessError
 
+log = logging.getLogger("harness")
+
 EVALUATION_SEEDS = 2**30  # training draws its episodes' seeds below this, and evaluation above
 _LONGEST_REPLAY = 200_000  # actions remembered, so that an endless episode cannot fill the memory
+GlobalState = tuple[tuple[Any, ...], Any]  # as Python's and NumPy's modules give them
 
 
 class Outcome(NamedTuple):
@@ -29,12 +33,12 @@ class Outcome(NamedTuple):
     success: bool | None
 
 
-def global_random_state() -> tuple[Any, Any]:
+def global_random_state() -> GlobalState:
     """The generators that some envs use in place of their own."""
     return random.getstate(), np.random.get_state()
 
 
-def set_global_random_state(state: tuple[Any, Any]) -> None:
+def set_global_random_state(state: GlobalState) -> None:
     random.setstate(state[0])
     np.random.set_state(state[1])
 
@@ -55,20 +59,20 @@ class Player:
     def __init__(self, config: Env, render: bool = False) -> None:
         self.config, self.env = config, make_env(config, render)
         self._discrete = isinstance(self.env.action_space, gym.spaces.Discrete)
-        self.obs: Any = None
-        self.mask: Any = None
+        self.obs: object = None
+        self.mask = np.ones(0, bool)
 
     def reset(self, seed: int) -> None:
         self.seed, self.score, self.length = seed, 0.0, 0
-        self.actions: list[Any] = []
+        self.actions: list[int | np.ndarray] = []
         self.obs, self.info = self.env.reset(seed=seed)
         if self.config.action_mask:
             self._read_mask(False)
 
-    def step(self, action: Any) -> tuple[float, bool, bool]:
+    def step(self, action: int | np.ndarray) -> tuple[float, bool, bool]:
         action = int(action) if self._discrete else np.array(action)
         if self.length < _LONGEST_REPLAY:
-            self.actions.append(action if self._discrete else action.copy())
+            self.actions.append(copy.copy(action))
         self.obs, given, terminated, truncated, self.info = self.env.step(action)
         reward = float(given.item() if isinstance(given, np.ndarray) else given)
         if reward - reward != 0:
@@ -97,12 +101,14 @@ class Player:
 
     def restore(self, saved: dict[str, Any]) -> bool:
         """Go back to a snapshot, by its pickle or by replaying its episode. False if neither is right."""
-        if saved["pickled"] is not None and self._pickles_truthfully():
-            with contextlib.suppress(Exception):  # written by other versions of the env
+        try:
+            if saved["pickled"] is not None and self._pickles_truthfully():
                 restored = pickle.loads(saved["pickled"])
                 self.env.close()
                 vars(self).update({name: saved[name] for name in saved if name != "pickled"}, env=restored)
                 return True
+        except Exception as error:  # unpickling runs the env's own code, which may raise anything
+            log.info(f"Replaying the episode of {self.config.id}, since its pickle fails: {error!r}")
         self.env.close()
         self.env = make_env(self.config)
         self.reset(saved["seed"])
@@ -114,32 +120,27 @@ class Player:
     def _pickles_truthfully(self) -> bool:
         """Whether a copy made in mid-episode goes on as the original does. Uses up this env's episode."""
 
-        def play(env: gym.Env, actions: list[Any]) -> list[Any]:
+        def play(env: gym.Env, actions: list[object]) -> list[object]:
             with private_global_random(0):
-                seen = []
+                seen: list[object] = []
                 for action in actions:
-                    seen.append(copy.deepcopy(env.step(action)[:4]))
-                    if any(seen[-1][2:]):
+                    seen.append(step := copy.deepcopy(env.step(action)[:4]))
+                    if any(step[2:]):
                         seen.append(copy.deepcopy(env.reset(seed=len(seen))[0]))
                 return seen
 
-        try:
-            self.env.action_space.seed(0)
-            actions = [self.env.action_space.sample() for _ in range(40)]
-            self.reset(0)
-            play(self.env, actions[:10])
-            twin = pickle.loads(_pickled(self.env) or b"")
-            return _same(play(twin, actions[10:]), play(self.env, actions[10:]))
-        except Exception:
-            return False
+        self.env.action_space.seed(0)
+        actions = [self.env.action_space.sample() for _ in range(40)]
+        self.reset(0)
+        play(self.env, actions[:10])
+        twin = pickle.loads(_pickled(self.env) or b"")
+        return _same(play(twin, actions[10:]), play(self.env, actions[10:]))
 
 
 class _Pickler(cloudpickle.CloudPickler):
-    def reducer_override(self, obj: Any) -> Any:
+    def reducer_override(self, obj: object) -> object:
         if isinstance(obj, EzPickle):
-            raise pickle.PicklingError(
-                "EzPickle keeps the constructor's arguments and silently drops the state"
-            )
+            raise pickle.PicklingError("EzPickle keeps the constructor's arguments and drops the state")
         return super().reducer_override(obj)
 
 
@@ -147,7 +148,8 @@ def _pickled(env: gym.Env) -> bytes | None:
     file = io.BytesIO()
     try:
         _Pickler(file).dump(env)
-    except Exception:
+    except Exception as error:  # the episode's seed and actions are saved too
+        log.debug(f"{env} cannot be pickled: {error!r}")
         return None
     return file.getvalue()
 

@@ -7,6 +7,7 @@ import multiprocessing
 import signal
 import traceback
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from typing import Any
 
 from harness.errors import HarnessError
@@ -28,7 +29,7 @@ class Worker:
         self._process.start()
         theirs.close()
 
-    def send(self, method: str, *args: Any) -> None:
+    def send(self, method: str, *args: object) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a dead worker
             self._pipe.send((method, args))
 
@@ -50,7 +51,7 @@ class Worker:
         self._process.kill()
 
 
-def _serve(build: Callable[[], Any], pipe: Any, inherited: list[Any]) -> None:
+def _serve(build: Callable[[], Any], pipe: Connection, inherited: list[Connection]) -> None:
     # Terminals and Slurm signal the whole group, but the parent needs its envs to save. A worker ends
     # when its pipe closes, so it must hold no copy of the other end.
     for number in STOP_SIGNALS:
@@ -63,7 +64,7 @@ def _serve(build: Callable[[], Any], pipe: Any, inherited: list[Any]) -> None:
             method, args = pipe.recv()
             try:
                 served = served or build()
-                reply: tuple[Any, Any] = None, getattr(served, method)(*args)
+                reply: tuple[type[Exception] | None, object] = None, getattr(served, method)(*args)
             except HarnessError as error:
                 reply = HarnessError, str(error)
             except Exception as error:

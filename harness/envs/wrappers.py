@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsFloat, cast
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 
 
 class KeepEntries(gym.ObservationWrapper):
     """Shows only some entries of a vector, to make a task that needs memory."""
 
-    def __init__(self, env: Any, entries: Sequence[int]) -> None:
+    def __init__(self, env: gym.Env, entries: Sequence[int]) -> None:
         super().__init__(env)
-        self.entries, space = np.array(entries), env.observation_space
-        self.observation_space = Box(space.low[self.entries], space.high[self.entries], dtype=space.dtype)
+        self.entries, space = np.array(entries), cast(Box, env.observation_space)
+        self.observation_space = Box(
+            space.low[self.entries], space.high[self.entries], dtype=space.low.dtype.type
+        )
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: np.ndarray) -> np.ndarray:
         return observation[self.entries]
 
 
@@ -27,20 +29,20 @@ class MiniGridCodes(gym.Wrapper):
 
     KINDS = (11, 6, 4)  # objects, colours, and door states or the agent's directions
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.channel = np.repeat(np.arange(3), self.KINDS)
         self.code = np.concatenate([np.arange(n) for n in self.KINDS])
-        width, height, _ = env.observation_space["image"].shape
+        width, height, _ = cast(Box, cast(Dict, env.observation_space)["image"]).shape
         self.observation_space = Box(0, 1, (width, height, sum(self.KINDS)), np.uint8)
 
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(self, **kwargs: Any) -> tuple[np.ndarray, dict[str, Any]]:
         obs, info = self.env.reset(**kwargs)
         return self._planes(obs), info
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         return self._planes(obs), reward, terminated, truncated, {**info, "is_success": float(reward) > 0}
 
-    def _planes(self, obs: Any) -> np.ndarray:
+    def _planes(self, obs: dict[str, np.ndarray]) -> np.ndarray:
         return (obs["image"][..., self.channel] == self.code).astype(np.uint8)
