@@ -6,6 +6,7 @@ included, and finding it needs none of the compiler's slow imports.
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import inspect
 import logging
@@ -17,7 +18,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from filelock import FileLock
@@ -152,6 +152,7 @@ def _brief(error: Exception) -> str:
 
 def _build(function: Callable[..., Any], tensors: Sequence[Tensor]) -> bytes:
     from torch._inductor import aoti_compile_and_package
+    from torch._inductor.utils import fresh_cache
 
     logging.getLogger("torch").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
@@ -163,9 +164,9 @@ def _build(function: Callable[..., Any], tensors: Sequence[Tensor]) -> bytes:
             raise CannotCompile(f"it does not trace ({_brief(error)})") from error
         # Inductor keeps files of its own, which a kill can tear. The second try starts without them.
         package = Path(scratch, "code.pt2")
-        for environment in ({}, {"TORCHINDUCTOR_CACHE_DIR": scratch}):
+        for inductor_cache in (contextlib.nullcontext, fresh_cache):
             try:
-                with mock.patch.dict(os.environ, environment):
+                with inductor_cache():
                     program = torch.export.export(graph, example)
                     aoti_compile_and_package(
                         program, package_path=str(package), inductor_configs=dict(rewrites.OPTIONS)

@@ -19,13 +19,14 @@ from torch import Tensor
 
 from harness.agents.base import State
 from harness.compute import compiler
+from harness.envs.player import private_global_random
 from harness.errors import HarnessError
 
 log = logging.getLogger("harness")
 
 Draw = Callable[..., Tensor]  # draw(kind, *shape), where kind names a method of numpy's Generator
 Function = Callable[[State, list[Tensor], Draw], tuple[State, list[Tensor]]]
-Runner = Callable[[Sequence[Any]], list[np.ndarray]]
+Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 
 
 @dataclass
@@ -40,7 +41,12 @@ class Backend:
 
 
 def runner(
-    name: str, function: Function, state: State, rng: Any, example: Sequence[Any], backend: Backend
+    name: str,
+    function: Function,
+    state: State,
+    rng: np.random.Generator | None,
+    example: Sequence[np.ndarray],
+    backend: Backend,
 ) -> Runner:
     """A callable that applies ``function`` to arrays like ``example``, and writes its new state in place.
 
@@ -48,7 +54,8 @@ def runner(
     """
     if backend.compile:
         try:
-            with backend.untimed(), backend.compiling(name):
+            # A resumed run compiles at another step, so this must leave no trace in the envs' randomness.
+            with backend.untimed(), backend.compiling(name), private_global_random():
                 return _Compiled(function, state, rng, example, backend.source)
         except compiler.CannotCompile as error:
             if backend.strict:
@@ -60,7 +67,7 @@ def runner(
         return torch.as_tensor(getattr(rng, kind)(shape, np.float32), device=backend.device)
 
     @torch.no_grad()
-    def eager(arrays: Sequence[Any]) -> list[np.ndarray]:
+    def eager(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         new, outputs = function(state, [torch.as_tensor(a, device=backend.device) for a in arrays], draw)
         results = [output.cpu().numpy().copy() for output in outputs]
         _assign([state[key] for key in new], list(new.values()))
@@ -91,7 +98,12 @@ class _Compiled:
     """State, inputs, noise and outputs all live in tensors that are allocated once and shared with NumPy."""
 
     def __init__(
-        self, function: Function, state: State, rng: Any, example: Sequence[Any], source: str
+        self,
+        function: Function,
+        state: State,
+        rng: np.random.Generator | None,
+        example: Sequence[np.ndarray],
+        source: str,
     ) -> None:
         inputs = [torch.from_numpy(np.array(array, order="C")) for array in example]
         noise: list[Tensor] = []
@@ -125,7 +137,7 @@ class _Compiled:
         self._inputs = [tensor.numpy() for tensor in inputs]
         self._outputs = [tensor.numpy() for tensor in outputs]
 
-    def __call__(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         for i, target in enumerate(self._inputs):
             target[...] = arrays[i]
         for fill in self._fills:

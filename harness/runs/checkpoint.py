@@ -11,10 +11,32 @@ from typing import Any
 
 import numpy as np
 
-from harness import archive
+from harness import archive, policy
+from harness.buffers import Buffer
+from harness.config.schema import Config
 from harness.errors import HarnessError
+from harness.runs.folder import POLICIES, RunFolder
+from harness.training.callbacks import Callback
+from harness.training.run import Run
 
 log = logging.getLogger("harness")
+
+
+class Checkpoints(Callback):
+    """Saves the run, its last policy and its summary. It comes last, after the work that it records."""
+
+    def __init__(self, config: Config, folder: RunFolder) -> None:
+        self.every, self._config, self._folder = config.checkpoint.every, config, folder
+
+    def __call__(self, run: Run) -> None:
+        run._flush()
+        self.save(run)
+
+    def save(self, run: Run) -> None:
+        weights, parts, path = run._weights(), run._parts, self._folder.path
+        _write(path, run.step, run._state(), parts.buffers, self._config.checkpoint.keep)
+        policy.save(path / POLICIES["last"], self._config.agent, parts.spec, weights)
+        self._folder.update_summary(**run._summary())
 
 
 def _digest(path: Path) -> str:
@@ -26,14 +48,9 @@ def _listed(run: Path) -> list[Path]:
     return sorted((run / "checkpoints").glob("step-" + "[0-9]" * 12))
 
 
-def save(
-    run: Path,
-    step: int,
-    values: dict[str, Any],
-    arrays: dict[str, np.ndarray],
-    buffers: dict[str, Any],
-    keep: int,
-) -> None:
+def _write(run: Path, step: int, state: dict[str, Any], buffers: dict[str, Buffer], keep: int) -> None:
+    arrays = {key: value for key, value in state.items() if isinstance(value, np.ndarray)}
+    values = {key: value for key, value in state.items() if key not in arrays}
     root = run / "checkpoints"
     final, partial = root / f"step-{step:012d}", root / ".partial"
     if final.exists():  # no step was taken since
@@ -60,10 +77,9 @@ def save(
 @dataclass
 class Saved:
     path: Path
-    values: dict[str, Any]
-    arrays: dict[str, np.ndarray]
+    state: dict[str, Any]
 
-    def load_buffers(self, buffers: dict[str, Any]) -> None:
+    def load_buffers(self, buffers: dict[str, Buffer]) -> None:
         for name, buffer in buffers.items():
             buffer.load(self.path / f"{name}.npz")
 
@@ -75,7 +91,7 @@ def _read(path: Path) -> Saved:
         for name, digest in reader.meta["sha256"].items():
             if not (path / name).is_file() or _digest(path / name) != digest:
                 raise archive.Damaged(f"{name} is missing, or its checksum is wrong.")
-        return Saved(path, reader.meta["values"], {name: reader.array(name) for name in reader.names})
+        return Saved(path, reader.meta["values"] | {name: reader.array(name) for name in reader.names})
 
 
 def newest(run: Path) -> Saved | None:

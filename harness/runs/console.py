@@ -114,7 +114,7 @@ class Display(logging.Handler):
         finally:
             self._compiling = ""
 
-    def show(self, row: dict[str, Any]) -> None:
+    def show(self, row: dict[str, float]) -> None:
         self._latest |= {tag: row[tag] for tag in _SHOWN if tag in row}
         if "eval/return" in row or time.monotonic() - self._last_line > 10:
             self._last_line = time.monotonic()

@@ -13,7 +13,6 @@ import re
 import shlex
 import shutil
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +25,16 @@ from harness.compute.agents import move
 from harness.compute.executor import Backend
 from harness.config.resolve import key_of
 from harness.config.schema import Config, Job
-from harness.envs.player import private_global_random
 from harness.errors import HarnessError
+from harness.runs import checkpoint
 from harness.runs.console import Display
-from harness.runs.folder import RunFolder, new_folder
-from harness.runs.session import Session
-from harness.runs.signals import Stop, Stopped
+from harness.runs.folder import POLICIES, RunFolder, new_folder
+from harness.runs.metrics import Logging
+from harness.runs.process import Stop, Stopped, settings
 from harness.training.build import build, choose_device
+from harness.training.loop import Trainer
+from harness.training.run import Run, train
+from harness.training.scoring import Evaluation
 from harness.training.streams import stream_seed
 
 log = logging.getLogger("harness")
@@ -56,7 +58,8 @@ def run(job: Job) -> dict[str, Any]:
             f"Cannot make the run folder: {error}. Choose another with run_dir=PATH."
         ) from error
     config.run_dir = str(folder.path)
-    with Stop() as stop, Display(quiet=job.in_sweep) as display, folder.locked(), _process_settings(config):
+    process = settings(config.threads, stream_seed(config, "global"))
+    with Stop() as stop, Display(quiet=job.in_sweep) as display, folder.locked(), process:
         try:
             summary = _claim_and_train(job, folder, stop, display)
         finally:
@@ -64,20 +67,6 @@ def run(job: Job) -> dict[str, Any]:
                 shutil.rmtree(folder.path, ignore_errors=True)
         _say_result(summary, folder)
     return summary
-
-
-@contextlib.contextmanager
-def _process_settings(config: Config) -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(config.threads)
-    seed = stream_seed(config, "global")
-    try:
-        with private_global_random(seed), torch.random.fork_rng([]):
-            torch.manual_seed(seed)
-            yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)
 
 
 def _claim_and_train(job: Job, folder: RunFolder, stop: Stop, display: Display) -> dict[str, Any]:
@@ -99,23 +88,42 @@ def _claim_and_train(job: Job, folder: RunFolder, stop: Stop, display: Display) 
     setting = _setting(config, backend)
     task = f"{config.env.id or 'a dataset'}, seed {config.seed}"
     log.info(f"Training {config.agent['name']} with {config.buffer['name']} on {task}.")
-    with contextlib.closing(Session(config, parts, backend, folder, stop, display)) as session:
-        session.notes = earlier.get("notes", [])
+    evaluation = Evaluation(config, folder.path / POLICIES["best"], stop.check)
+    logs, checkpoints = Logging(config, folder.path, display), checkpoint.Checkpoints(config, folder)
+    backend.compiling = display.compiling
+    with contextlib.closing(Trainer(config, parts, backend)) as trainer, contextlib.closing(logs):
+        run = Run(parts, trainer, [evaluation, logs, checkpoints], earlier.get("notes", []))
         if earlier.get("steps") or earlier.get("updates"):
             for key, now in (setting | {"compile": backend.compile}).items():
                 if earlier.get(key) != now:
-                    session.note(f"'{key}' was {earlier.get(key)}, and is now {now}.")
+                    run._note(f"'{key}' was {earlier.get(key)}, and is now {now}.")
             for plugin in folder.changed_plugins(config):
-                session.note(f"The plugin {plugin} has changed.")
-        session.start(must_resume=earlier.get("status") in ("finished", "interrupted"))
+                run._note(f"The plugin {plugin} has changed.")
+        _start(run, folder, must_resume=earlier.get("status") in ("finished", "interrupted"))
         folder.record(config)
         display.write_to(folder.path / "run.log")
         overrides = _reproducing(job, earlier)
         folder.update_summary(
-            **{"status": "running"} | session.summary() | dict.fromkeys(_RESULTS) | parts.facts | setting,
+            **{"status": "running"} | run._summary() | dict.fromkeys(_RESULTS) | parts.facts | setting,
             overrides=overrides,
         )
-        return _train(session, folder, display, earlier)
+        display.follow(lambda: (trainer.step, trainer.end, trainer.speed()))
+        return _train(run, checkpoints, folder, stop, display, earlier)
+
+
+def _start(run: Run, folder: RunFolder, must_resume: bool) -> None:
+    """Go back to the newest sound checkpoint, or begin."""
+    if saved := checkpoint.newest(folder.path):
+        saved.load_buffers(run._parts.buffers)
+        run._restore(saved.state)
+        log.info(f"Resumed from step {run.step:,}.")
+    elif must_resume:
+        raise HarnessError(f"{folder.path} has lost its checkpoints. Start again in another run_dir.")
+    elif run._trainer.envs:
+        run._trainer.envs.reset()
+    for callback in run._callbacks:
+        callback.start(run)
+    run._trainer.stopwatch.set(saved.state["elapsed"] if saved else 0.0)
 
 
 def _reproducing(job: Job, earlier: dict[str, Any]) -> list[str]:
@@ -123,27 +131,38 @@ def _reproducing(job: Job, earlier: dict[str, Any]) -> list[str]:
     return list({key_of(line): line for line in (*earlier.get("overrides", ()), *job.overrides)}.values())
 
 
-def _train(session: Session, folder: RunFolder, display: Display, earlier: dict[str, Any]) -> dict[str, Any]:
+def _train(
+    run: Run,
+    checkpoints: checkpoint.Checkpoints,
+    folder: RunFolder,
+    stop: Stop,
+    display: Display,
+    earlier: dict[str, Any],
+) -> dict[str, Any]:
     reserve = folder.path / ".reserve"  # room for the last words, should the disk fill up
     try:
         reserve.write_bytes(os.urandom(1 << 15))
         torch.set_flush_denormal(True)
         try:
-            session.train()
-            result = {"status": "finished", **session.finish()}
+            train(run, stop.check)
+            checkpoints.save(run)
+            for callback in run._callbacks:
+                callback.finish(run)
+            run._flush()
+            status = "finished"
         except Stopped:
-            session.save()
-            result = {"status": "interrupted"}
+            checkpoints.save(run)
+            status = "interrupted"
     except Exception as error:
         reserve.unlink(missing_ok=True)
-        where = f"The run failed at step {session.trainer.step:,}"
+        where = f"The run failed at step {run.step:,}"
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         cause = f"the disk is full ({error}). Free some space, then resume" if full else str(error)
         explained = full or isinstance(error, HarnessError)
         message = f"{where}: {cause}" if explained else f"{where}: {type(error).__name__}: {cause}"
         log.error(f"{message}\n{traceback.format_exc()}", extra={"where": "file"})
         with contextlib.suppress(OSError):
-            folder.update_summary(**session.summary(), status="failed", error=message)
+            folder.update_summary(**run._summary(), status="failed", error=message)
         if explained:
             raise HarnessError(f"{message}\nRun folder: {folder.path}") from error
         error.add_note(f"{where}. Run folder: {folder.path}")
@@ -151,9 +170,11 @@ def _train(session: Session, folder: RunFolder, display: Display, earlier: dict[
     finally:
         reserve.unlink(missing_ok=True)
         display.hide_bar()
-    if earlier.get("updates") and (lost := session.backend.uncompiled - set(earlier.get("uncompiled", ()))):
-        session.note(f"{' and '.join(sorted(lost))} ran compiled before, and could not be compiled now.")
-    return folder.update_summary(**session.summary() | result)
+    if earlier.get("updates") and (
+        lost := run._trainer.backend.uncompiled - set(earlier.get("uncompiled", ()))
+    ):
+        run._note(f"{' and '.join(sorted(lost))} ran compiled before, and could not be compiled now.")
+    return folder.update_summary(**run._summary(), status=status)
 
 
 def _backend(config: Config, agent: Agent, earlier: dict[str, Any]) -> Backend:

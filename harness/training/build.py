@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from harness import spaces
-from harness.agents.base import Agent
-from harness.buffers import Spec, make
+from harness.agents.base import Agent, draws_of
+from harness.agents.blocks.draws import Windows
+from harness.buffers import Buffer, Spec, make
 from harness.compute.agents import build_agent
 from harness.config import presets
 from harness.config.schema import Config, class_name, own_keys
 from harness.errors import HarnessError, Unsupported
 from harness.registry import BUFFERS
+from harness.training.feed import WindowSource
 from harness.training.offline import fill, read_dataset
 from harness.training.streams import stream, stream_seed
 from harness.training.task import env_spec
@@ -39,7 +40,7 @@ _REFERENCE_SCORES = {
 class Parts:
     spec: Spec  # the task's, before the agent adds fields
     agent: Agent
-    buffers: dict[str, Any]
+    buffers: dict[str, Buffer]
     facts: dict[str, Any]  # for the summary
 
 
@@ -92,13 +93,14 @@ def _agent(config: Config, spec: Spec) -> Agent:
 
 def _buffer(
     config: Config, agent: Agent, spec: Spec, folder: Path, role: str, capacity: int | None = None
-) -> Any:
+) -> Buffer:
     name, keys = class_name(config.buffer), own_keys(config.buffer)
     if capacity is not None:
         keys["capacity"] = capacity
     if keys.get("directory", "") is None:
         keys["directory"] = str(folder)
-    needs = agent.needs
+    draws = draws_of(agent)
+    needs = agent.needs | draws.needs
     try:
         buffer = make(name, spec, seed=stream(config, role), **keys)
         if missing := needs - buffer.provides:
@@ -109,10 +111,8 @@ def _buffer(
         fitting = ", ".join(f"buffer={other}" for other in _buffers_that_fit(spec, needs)) or "none"
         pair = f"agent={config.agent['name']} on {config.env.id or 'the dataset'}"
         raise Unsupported(f"buffer={name} does not fit {pair}. {error} What fits: {fitting}.") from error
-    if "sequences" in agent.needs and agent.burn_in >= buffer.length:
-        raise HarnessError(
-            f"agent.burn_in ({agent.burn_in}) must be less than buffer.length ({buffer.length})."
-        )
+    if isinstance(draws, Windows) and draws.burn_in >= (length := cast(WindowSource, buffer).length):
+        raise HarnessError(f"agent.burn_in ({draws.burn_in}) must be less than buffer.length ({length}).")
     return buffer
 
 
@@ -120,9 +120,13 @@ def _buffers_that_fit(spec: Spec, needs: frozenset[str]) -> Iterator[str]:
     logging.disable(logging.INFO)  # each would announce its memory
     try:
         for name in BUFFERS.names():
-            with contextlib.suppress(Exception):  # it does not fit, or is broken
+            try:
                 if needs <= make(name, spec, capacity=64 * spec.num_envs).provides:
                     yield name
+            except Unsupported:
+                continue
+            except Exception as error:  # someone's plugin must not hide the refusal that this is a hint for
+                log.warning(f"buffer={name} could not be tried: {error}")
     finally:
         logging.disable(logging.NOTSET)
 

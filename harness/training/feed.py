@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
-from harness.agents.base import Agent
+from harness.agents.base import Agent, draws_of
+from harness.agents.blocks.draws import Episodes, Windows
+from harness.buffers import Buffer
 from harness.buffers.spec import Batch
 from harness.config.schema import Config
 from harness.spaces import tree_map
 
 _WATCH_EVERY = 8  # updates between two looks at a batch's ages and weights
+
+
+class WindowSource(Protocol):
+    length: int
+
+    def sample_sequences(self, n: int, progress: float) -> Batch: ...
+
+
+class EpisodeSource(Protocol):
+    def sample_episodes(self, n: int, progress: float) -> Batch: ...
 
 
 def _columns(batch: Batch) -> dict[str, Any]:
@@ -29,43 +41,45 @@ def _join(first: Batch, second: Batch) -> Batch:
     return Batch(**tree_map(join, _columns(first), _columns(second)))
 
 
-class Replay:
+class Feed:
     def __init__(
-        self, config: Config, agent: Agent, buffers: dict[str, Any], rng: np.random.Generator
+        self, config: Config, agent: Agent, buffers: dict[str, Buffer], rng: np.random.Generator
     ) -> None:
         self.buffers = buffers  # "buffer" is the online one, and "dataset" the dataset's
         self._online, self._dataset = buffers.get("buffer"), buffers.get("dataset")
         self._agent, self._rng, self._size = agent, rng, config.train.batch_size
         self._share = config.dataset.share
-        self._method, self._count = "sample", self._size
-        if "sequences" in agent.needs:
-            length = next(iter(buffers.values())).length
-            self._method, self._count = "sample_sequences", max(1, self._size // length)
-        elif "episodes" in agent.needs:
-            self._method, self._count = "sample_episodes", agent.episodes
-        self._drawn: list[tuple[Any, np.ndarray]] = []  # each buffer that was asked, and the ids it gave
+        self._draws, self._count = draws_of(agent), self._size
+        if isinstance(self._draws, Windows):
+            self._count = max(1, self._size // cast(WindowSource, next(iter(buffers.values()))).length)
+        elif isinstance(self._draws, Episodes):
+            self._count = self._draws.count
+        self._drawn: list[tuple[Buffer, np.ndarray]] = []  # each buffer that was asked, and the ids it gave
         self._rows: tuple[np.ndarray, ...] | None = None  # the steps of the episodes that were trained on
         self.watched = [0.0, 0.0, 0]  # sums of ages and of effective sample sizes, and their count
 
+    def _draw(self, buffer: Buffer, n: int, progress: float) -> Batch:
+        match self._draws:
+            case Windows():
+                return cast(WindowSource, buffer).sample_sequences(n, progress)
+            case Episodes():
+                return cast(EpisodeSource, buffer).sample_episodes(n, progress)
+        return buffer.sample(n, progress)
+
     def sample(self, updates: int, steps: int, progress: float, offline_progress: float) -> Batch:
         count = self._count
-        if self._dataset is None:
-            batch = getattr(self._online, self._method)(count, progress)
-            self._drawn = [(self._online, batch.ids)]
-        else:
-            # Rounded cumulatively, so that the share also holds for batches of one episode.
-            old = math.floor((updates + 1) * count * self._share) - math.floor(updates * count * self._share)
-            old = old if steps else count
-            asked = ((self._dataset, old, offline_progress), (self._online, count - old, progress))
-            parts = [(buffer, getattr(buffer, self._method)(n, done)) for buffer, n, done in asked if n]
-            self._drawn = [(buffer, part.ids) for buffer, part in parts]
-            batch = parts[0][1] if len(parts) == 1 else _join(parts[0][1], parts[1][1])
+        # Rounded cumulatively, so that the share also holds for batches of one episode.
+        old = math.floor((updates + 1) * count * self._share) - math.floor(updates * count * self._share)
+        old = 0 if self._dataset is None else old if steps else count
+        asked = ((self._dataset, old, offline_progress), (self._online, count - old, progress))
+        parts = [(each, self._draw(each, n, done)) for each, n, done in asked if n and each is not None]
+        self._drawn = [(buffer, part.ids) for buffer, part in parts]
+        batch = parts[0][1] if len(parts) == 1 else _join(parts[0][1], parts[1][1])
         if updates % _WATCH_EVERY == 0:
             self._watch(batch, steps)
         batch = self._agent.prepare(batch)
-        return (
-            self._fixed_size(batch) if self._method == "sample_episodes" and batch.mask is not None else batch
-        )
+        whole = isinstance(self._draws, Episodes) and batch.mask is not None
+        return self._fixed_size(batch) if whole else batch
 
     def _fixed_size(self, episodes: Batch) -> Batch:
         """``batch_size`` of the episodes' steps, evenly, so that every update is equal work."""

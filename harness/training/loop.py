@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,42 +18,47 @@ from harness.envs.group import EnvGroup, RandomActions
 from harness.envs.player import Outcome, global_random_state, set_global_random_state
 from harness.training.build import Parts
 from harness.training.evaluation import averages
-from harness.training.feed import Replay
+from harness.training.feed import Feed
+from harness.training.stopwatch import Stopwatch
 from harness.training.streams import stream
+
+_TIMED = contextlib.nullcontext()
 
 
 class Trainer:
     def __init__(self, config: Config, parts: Parts, backend: Backend) -> None:
-        self.config, self.agent = config, parts.agent
+        self.config, self.agent, self.backend = config, parts.agent, backend
+        self.stopwatch = Stopwatch()
+        backend.untimed = self.stopwatch.paused
         self.rngs = {name: np.random.default_rng(stream(config, name)) for name in ("act", "update", "loop")}
         self.actor = Actor(self.agent, config.env.num, self.rngs["act"], backend)
         self.learner = Learner(self.agent, self.rngs["update"], backend)
-        self.replay = Replay(config, self.agent, parts.buffers, self.rngs["loop"])
+        self.feed = Feed(config, self.agent, parts.buffers, self.rngs["loop"])
         self._random = RandomActions(parts.spec.action_space, self.rngs["loop"])
-        self.envs: Any = None
+        self.envs: EnvGroup | None = None
         if config.env.id:
             self.envs = EnvGroup(
                 config.env, parts.spec.observation_space, parts.spec.action_space, stream(config, "envs")
             )
-        self._add: Any = self._first_untimed(
-            "_add", getattr(parts.buffers.get("buffer"), "add", None), backend
-        )
-        self._sample: Any = self._first_untimed("_sample", self.replay.sample, backend)
-        self._feed_back: Any = self._first_untimed("_feed_back", self.replay.feed_back, backend)
+        self._cold = {"add", "sample"}  # a buffer's first calls load its kernels, which is start-up
         self.steps = self.updates = 0
         self.step = 0  # what periods count: offline updates, and then env steps
+        self.end = config.offline_updates + config.steps
         self.horizon = config.steps  # of the schedules; it stays when a run is extended
         self.episodes: list[Outcome] = []  # since the last log line
 
-    def _first_untimed(self, name: str, method: Any, backend: Backend) -> Any:
-        """A buffer's first call loads or compiles its kernels, which is start-up and not training."""
+    def speed(self) -> float:
+        return self.step / self.stopwatch.elapsed
 
-        def first(*args: Any, **kwargs: Any) -> Any:
-            setattr(self, name, method)
-            with backend.untimed():
-                return method(*args, **kwargs)
+    def close(self) -> None:
+        if self.envs:
+            self.envs.close()
 
-        return first
+    def _timing(self, work: str) -> contextlib.AbstractContextManager[None]:
+        if work not in self._cold:
+            return _TIMED
+        self._cold.remove(work)
+        return self.stopwatch.paused()
 
     def tick(self) -> None:
         """One offline update, or one step of every env and the updates that fall due."""
@@ -74,6 +81,7 @@ class Trainer:
 
     def _collect(self) -> None:
         config, envs, memory = self.config, self.envs, self.actor.memory
+        assert envs
         action = self.actor(envs.now.obs, envs.now.mask, self._progress())
         if self.steps < config.train.learning_starts and not config.offline_updates:
             action = self._random(action, envs.now.mask)
@@ -85,15 +93,9 @@ class Trainer:
             extras |= {"action_mask": envs.before.mask, "next_action_mask": envs.after.mask}
         clip = config.env.reward_clip
         reward = envs.reward.clip(-clip, clip) if clip else envs.reward
-        self._add(
-            envs.before.obs,
-            action,
-            reward,
-            envs.after.obs,
-            envs.terminated,
-            envs.truncated,
-            extras=extras or None,
-        )
+        step = envs.before.obs, action, reward, envs.after.obs, envs.terminated, envs.truncated
+        with self._timing("add"):
+            self.feed.buffers["buffer"].add(*step, extras=extras or None)
         for env, outcome in ended:
             self.episodes.append(outcome)
             self.actor.forget(env)
@@ -101,10 +103,10 @@ class Trainer:
 
     def _learn(self) -> None:
         progress, offline = self._progress(), self.config.offline_updates
-        batch = self._sample(
-            self.updates, self.steps, progress, min(self.updates / offline, 1) if offline else progress
-        )
-        self._feed_back(self.learner(batch, self.updates, progress))
+        offline_progress = min(self.updates / offline, 1) if offline else progress
+        with self._timing("sample"):
+            batch = self.feed.sample(self.updates, self.steps, progress, offline_progress)
+            self.feed.feed_back(self.learner(batch, self.updates, progress))
         self.updates += 1
 
     def metrics(self) -> dict[str, Any]:
@@ -112,12 +114,12 @@ class Trainer:
         row = averages(self.episodes, "train/") | {"train/updates": self.updates}
         row |= {f"train/{name}": total / count for name, (total, count) in self.learner.totals.items()}
         self.episodes, self.learner.totals = [], {}
-        return row | self.replay.metrics(self.updates, self.steps)
+        return row | self.feed.metrics(self.updates, self.steps)
 
-    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """All but the buffers: plain values, and arrays."""
+    def state(self) -> dict[str, Any]:
+        """All but the buffers."""
         values = {name: getattr(self, name) for name in ("step", "steps", "updates", "horizon", "episodes")}
-        values |= {"totals": self.learner.totals, "watched": self.replay.watched}
+        values |= {"totals": self.learner.totals, "watched": self.feed.watched}
         values["rngs"] = {name: rng.bit_generator.state for name, rng in self.rngs.items()}
         arrays = {f"agent/{key}": array for key, array in export_state(self.agent).items()}
         arrays["torch_rng"] = torch.get_rng_state().numpy()
@@ -127,22 +129,23 @@ class Trainer:
             arrays["envs"] = np.frombuffer(
                 pickle.dumps((self.envs.snapshot(), global_random_state())), np.uint8
             )
-        return values, arrays
+        return {"trainer": values, "elapsed": self.stopwatch.elapsed, **arrays}
 
-    def restore(self, values: dict[str, Any], arrays: dict[str, np.ndarray]) -> list[int]:
+    def restore(self, state: Mapping[str, Any]) -> list[int]:
         """Call it after loading the buffers. Returns the envs whose episodes had to be ended."""
+        values = state["trainer"]
         self.step, self.steps, self.updates = values["step"], values["steps"], values["updates"]
         self.horizon = values["horizon"] or self.horizon
         self.episodes = [Outcome(*episode) for episode in values["episodes"]]
-        self.learner.totals, self.replay.watched = values["totals"], values["watched"]
+        self.learner.totals, self.feed.watched = values["totals"], values["watched"]
         for name, rng in self.rngs.items():
             rng.bit_generator.state = values["rngs"][name]
-        import_state(self.agent, {key.removeprefix("agent/"): array for key, array in arrays.items()})
-        torch.set_rng_state(torch.from_numpy(arrays["torch_rng"]))
-        self.actor.memory = arrays.get("memory")
+        import_state(self.agent, {key.removeprefix("agent/"): array for key, array in state.items()})
+        torch.set_rng_state(torch.from_numpy(state["torch_rng"]))
+        self.actor.memory = state.get("memory")
         if not self.envs:
             return []
-        snapshots, global_random = pickle.loads(arrays["envs"].tobytes())
+        snapshots, global_random = pickle.loads(state["envs"].tobytes())
         lost = self.envs.restore(snapshots)
         set_global_random_state(global_random)
         for env in lost:

@@ -68,18 +68,18 @@ def test_a_batch_holds_the_chosen_share_and_errors_go_to_their_own_buffer():
     trainer.envs.reset()
     for _ in range(30):
         trainer.tick()
-    batch = trainer.replay.sample(0, 30, 0, 1)
+    batch = trainer.feed.sample(0, 30, 0, 1)
     old = batch.reward >= 100
     assert (old.sum(), len(batch)) == (4, 16)
-    trainer.replay.feed_back(np.where(old, 7.0, 3.0))
-    assert set(trainer.replay.buffers["dataset"].priorities(batch.ids[old])) == {7}
-    assert set(trainer.replay.buffers["buffer"].priorities(batch.ids[~old])) == {3}
+    trainer.feed.feed_back(np.where(old, 7.0, 3.0))
+    assert set(trainer.feed.buffers["dataset"].priorities(batch.ids[old])) == {7}
+    assert set(trainer.feed.buffers["buffer"].priorities(batch.ids[~old])) == {3}
 
 
 def test_return_priorities_are_fixed():
     trainer = trainer_for("experiment=[red,smoke] steps=0")
     trainer.tick()
-    buffer = trainer.replay.buffers["dataset"]
+    buffer = trainer.feed.buffers["dataset"]
     np.testing.assert_allclose(buffer.priorities(buffer.ids()), np.repeat([0.1, 0.1 + 1 / 3, 1.1], 50))
     assert return_priorities(np.array([5.0, 5]), 0.1).tolist() == [0.1, 0.1]
 

@@ -11,8 +11,8 @@ from training import contents, interrupt, replay, rows, signal_at, summary, tiny
 from benchmarks.kill import outcome, torment
 from harness import HarnessError, archive
 from harness.config import presets
-from harness.runs import session
 from harness.runs.folder import RunFolder, new_folder
+from harness.training import scoring
 
 pytestmark = pytest.mark.usefixtures("workdir")
 WHOLE, BROKEN = Path("whole"), Path("broken")
@@ -154,14 +154,14 @@ def test_results_are_never_replaced_by_a_fresh_start():
 def test_a_signal_during_the_last_evaluation_leaves_the_last_policy(monkeypatch):
     train("eval.every=50 env.id=Spaces-v0 seed=1 run_dir=whole")
     assert summary(WHOLE)["best_step"] < 120
-    evaluate = session.evaluate
+    evaluate = scoring.evaluate
 
     def stop_in_best(agent, config, episodes, purpose, on_step):
         if purpose == "best":
             signal.raise_signal(signal.SIGTERM)
         return evaluate(agent, config, episodes, purpose, on_step)
 
-    monkeypatch.setattr(session, "evaluate", stop_in_best)
+    monkeypatch.setattr(scoring, "evaluate", stop_in_best)
     with pytest.raises(SystemExit):
         train("eval.every=50 env.id=Spaces-v0 seed=1 run_dir=broken")
     assert (BROKEN / "policy.npz").read_bytes() == (WHOLE / "policy.npz").read_bytes()

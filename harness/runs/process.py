@@ -1,12 +1,31 @@
-"""Turns a signal into a request to stop at the next step boundary."""
+"""What belongs to the process, whichever runs it holds: signals, threads and the global generators."""
 
 from __future__ import annotations
 
+import contextlib
 import signal
 import threading
+from collections.abc import Iterator
 from typing import Any
 
+import torch
+
+from harness.envs.player import private_global_random
 from harness.envs.workers import STOP_SIGNALS
+
+
+@contextlib.contextmanager
+def settings(threads: int, seed: int) -> Iterator[None]:
+    """Sets torch's threads and seeds the global generators, and leaves both as they were."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with private_global_random(seed), torch.random.fork_rng([]):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(before)
 
 
 class Stopped(BaseException):
