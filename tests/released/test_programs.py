@@ -1,0 +1,115 @@
+"""Plugins written for release 0.1.0, and files written by it, do what they did then."""
+
+import json
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from released import pins
+
+import harness
+
+PINNED = pins.pinned()
+EXAMPLES = pins.HERE / "examples"
+
+
+@pytest.fixture
+def stored(workdir):
+    with zipfile.ZipFile(pins.HERE / "stored.zip") as bundle:
+        bundle.extractall(workdir)
+    return workdir
+
+
+def assert_as_released(found, name):
+    """Close, not equal, since the last bits depend on the CPU."""
+    released = PINNED["runs"][name]
+    assert found["counts"] == released["counts"]
+    assert set(released["logged"]) <= set(found["logged"])
+    weights = {key: found["weights"][key] for key in released["weights"]}
+    assert weights == pytest.approx(released["weights"], rel=1e-3, abs=1e-4)
+    for key in found.keys() & {"return", "actions"}:
+        assert found[key] == pytest.approx(released[key], rel=1e-3, abs=1e-4)
+
+
+def in_another_process(code, folder):
+    path = os.pathsep.join(map(str, [folder, pins.HERE.parent, Path(harness.__file__).parents[1]]))
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize("name", pins.RUNS)
+def test_an_interrupted_run_evaluates_acts_and_finishes_as_it_would_have(name, stored):
+    assert_as_released(pins.behaviour(name), name)
+    assert "could not be restored" not in Path(name, "run.log").read_text()
+
+
+def test_the_command_that_began_a_run_resumes_it(stored):
+    summary = harness.train([*pins.SHORT.split(), *pins.RUNS["per"].split(), "run_dir=per"])
+    assert set(PINNED["summary"]) <= set(summary)
+    assert_as_released(pins.outcome("per"), "per")
+
+
+@pytest.mark.parametrize("case", pins.SAVED)
+def test_a_saved_buffer_goes_on_with_its_priorities_and_generator(case, stored):
+    buffer = pins.make_buffer(case, seed=99)
+    buffer.load(f"{case}.npz")
+    assert pins.exercise(buffer, range(37, 41)) == pytest.approx(PINNED["draws"][case], abs=2e-5)
+
+
+def test_plugins_keep_the_names_and_attributes_that_built_ins_also_use(stored):
+    pins.install_reservoir(stored)
+    shutil.copytree(pins.HERE / "namesakes", stored, dirs_exist_ok=True)
+    code = """
+import json, harness, my_agents, my_buffers
+from released import pins
+found = [(name, pins.behaviour(name)) for name in pins.NAMESAKE_RUNS]
+for name, line in pins.NAMESAKE_RUNS.items():
+    harness.train([*pins.SHORT.split(), *line.split(), f"run_dir=new_{name}"])
+    found.append((name, pins.outcome(f"new_{name}")))
+for line in ("reservoir", "laber plugins=my_buffers.py buffer.scorer=error"):
+    pins.command(f"check {line}")
+print(json.dumps(found))
+"""
+    found = in_another_process(code, stored)
+    assert len(found) == 2 * len(pins.NAMESAKE_RUNS)
+    for name, outcome in found:
+        assert_as_released(outcome, name)
+
+
+def test_an_imported_plugin_is_what_make_builds(workdir):
+    code = """
+import json, my_buffers, my_reservoir
+from harness.buffers import make
+from released import pins
+made = [make("reservoir", pins.goal_spec()), make("laber", pins.goal_spec(), scorer="error")]
+print(json.dumps([[type(buffer).__module__ for buffer in made], made[1].scorer]))
+"""
+    assert in_another_process(code, pins.HERE / "namesakes") == [["my_reservoir", "my_buffers"], "error"]
+
+
+def test_the_examples_of_the_release_run(workdir, capsys):
+    runpy.run_path(str(EXAMPLES / "plain_script.py"))
+    assert "Value of the start: 0.590" in capsys.readouterr().out
+    files = f"plugins=[{EXAMPLES / 'recent.py'},{EXAMPLES / 'sarsa_agent.py'}]"
+    summary = harness.train(
+        [*pins.SHORT.split(), "agent=soft_sarsa", "buffer=recent", "buffer.window=9", files]
+    )
+    assert [summary["status"], summary["steps"], summary["updates"]] == PINNED["runs"]["per"]["counts"]
+    assert "FAIL" not in pins.command(f"check recent {files} buffer.window=9")
+
+
+def test_commands_take_the_old_files_and_options(stored):
+    pins.command("resume per steps=90")
+    assert "3 episodes" in pins.command("eval per --episodes 3 --best --seed 4 --overwrite")
+    pins.command("collect per --steps 20 --out a.npz --format d4rl --noise 0.1 --best --seed 4 --overwrite")
+    pins.command("dataset a.npz per dataset.limit=30 --out b --format bcq --overwrite")
+    assert "transitions   30\n" in pins.command("dataset b")
+    assert "transitions   24\n" in pins.command("dataset prioritized.npz")
