@@ -15,6 +15,7 @@ test: .venv/.dev
 lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
 # The peer libraries have an environment of their own, so that their pins cannot disturb ours.

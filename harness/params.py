@@ -1,7 +1,5 @@
 """Keyword-only constructor parameters as typed, range-checked config keys."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import math
@@ -39,8 +37,8 @@ REQUIRED = inspect.Parameter.empty
 
 
 class Parameter(NamedTuple):
-    kind: Any
-    default: Any
+    kind: object  # an annotation
+    default: object
 
 
 def parameters(cls: type) -> dict[str, Parameter]:
@@ -62,7 +60,7 @@ def parameters(cls: type) -> dict[str, Parameter]:
     return found
 
 
-def _kind(item: inspect.Parameter, namespace: dict[str, Any]) -> Any:
+def _kind(item: inspect.Parameter, namespace: dict[str, object]) -> object:
     if item.annotation is item.empty:
         # A default of 1 does not say that 0.5 is wrong, so an unannotated number takes any number.
         guesses = {bool: bool, int: numbers.Real, float: float, str: str}
@@ -85,13 +83,17 @@ def plain(value: Any) -> Any:
     return value
 
 
+def as_list(value: object) -> list[str]:
+    return [] if value is None else [str(item) for item in (value if isinstance(value, list) else [value])]
+
+
 def defaults(cls: type) -> dict[str, Any]:
     """The defaults that a config file can hold."""
     values = {name: plain(item.default) for name, item in parameters(cls).items()}
     return {k: v for k, v in values.items() if isinstance(v, bool | int | float | str | list | dict | None)}
 
 
-def check(cls: type, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def check(cls: type, values: Mapping[str, object], prefix: str = "") -> dict[str, Any]:
     """The values converted to the types that ``cls`` declares. ``prefix`` (``"buffer."``) is for messages."""
     known = parameters(cls)
     for name in values:
@@ -108,7 +110,7 @@ class _Mismatch(Exception):
     """Holds a description of what was expected."""
 
 
-def convert(value: Any, kind: Any, key: str) -> Any:
+def convert(value: object, kind: object, key: str) -> Any:
     try:
         return _convert(value, kind, key)
     except _Mismatch as expected:
@@ -139,9 +141,8 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
         if not isinstance(value, list | tuple):
             raise _Mismatch("a list, as in [a,b]")
         each = args[0] if args and (origin is not tuple or args[-1] is ...) else Any
-        return (list if origin is list else tuple)(
-            convert(item, each, f"Each item of {key}") for item in value
-        )
+        items = [convert(item, each, f"Each item of {key}") for item in value]
+        return items if origin is list else tuple(items)
     if origin is abc.Callable:
         if not callable(value):
             raise _Mismatch("a function")
@@ -155,17 +156,15 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
     return _scalar(value, kind)
 
 
-def _scalar(value: Any, kind: Any) -> Any:
+def _scalar(value: Any, kind: Any) -> object:
     if kind in (int, float, numbers.Real):
         name = "a whole number" if kind is int else "a finite number"
         if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
             raise _Mismatch(name)
-        number: Any = value
-        if kind is int and number != int(number):
+        whole = float(value).is_integer()
+        if kind is int and not whole:
             raise _Mismatch(name)
-        if kind is numbers.Real:
-            return int(number) if number == int(number) else float(number)
-        return kind(number)
+        return math.trunc(value) if whole and kind is not float else float(value)
     if kind is str and isinstance(value, os.PathLike):
         return os.fspath(value)
     names = {bool: "true or false", str: "text", type(None): "null"}

@@ -1,9 +1,6 @@
 """Importing what ``plugins=`` names, and any other object that a config names."""
 
-from __future__ import annotations
-
 import hashlib
-import importlib
 import importlib.util
 import sys
 from collections.abc import Iterable

@@ -4,10 +4,8 @@ A module in the package or an entry point is imported only when one of its names
 torch out of ``--help``, and keeps one broken plugin from breaking runs that do not choose it.
 """
 
-from __future__ import annotations
-
+import ast
 import functools
-import importlib
 import importlib.metadata
 import re
 import sys
@@ -20,7 +18,6 @@ from harness.errors import HarnessError, suggest
 
 Class = TypeVar("Class", bound=type)
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
-_DECLARATION = re.compile(r"""^@(?:\w+\.)*register\(\s*["'](\w+)["']""", re.MULTILINE)
 
 broken: dict[str, str] = {}
 """Plugins that failed to import, each with its traceback."""
@@ -36,6 +33,10 @@ def import_failure(error: BaseException) -> str:
         if "importlib" not in frame.filename and str(Path(frame.filename).parent) != ours
     ]
     return "".join(summary.format()).rstrip()
+
+
+def failures() -> list[str]:
+    return [f"The plugin {source} failed to import:\n{why}" for source, why in broken.items()]
 
 
 class DuplicateName(HarnessError):
@@ -83,13 +84,8 @@ class Registry:
         return self._classes[name]
 
     def unknown(self, name: str, choices: list[str]) -> HarnessError:
-        failures = "".join(
-            f"\nThe plugin {source} failed to import:\n{why}" for source, why in broken.items()
-        )
-        return HarnessError(
-            f"Unknown {self.kind} '{name}'. {suggest(name, choices)} "
-            f"For one of your own, add plugins=FILE.py.{failures}"
-        )
+        advice = f"{suggest(name, choices)} For one of your own, add plugins=FILE.py."
+        return HarnessError("\n".join([f"Unknown {self.kind} '{name}'. {advice}", *failures()]))
 
     def _import(self, name: str, module: str) -> None:
         try:
@@ -115,16 +111,25 @@ class Registry:
         found: dict[str, list[str]] = {}
         for root in sys.modules["harness"].__path__:
             for file in sorted(Path(root, f"{self.kind}s").glob("*.py")):
-                for name in _DECLARATION.findall(file.read_text(encoding="utf-8-sig", errors="replace")):
+                for name in _names_in(file):
                     found.setdefault(name, []).append(f"{self.package}.{file.stem}")
         for entry in self._entry_points:
             found.setdefault(entry.name, []).append(entry.module)
         return found
 
     def _duplicate(self, name: str, first: str, second: str) -> DuplicateName:
-        return DuplicateName(
-            f"Two {self.kind}s are named '{name}': {first} and {second}. Rename one of them."
-        )
+        return DuplicateName(f"Two {self.kind}s are named '{name}': {first} and {second}. Rename one.")
+
+
+def _names_in(file: Path) -> list[str]:
+    """What a file's classes are registered as. One that does not parse claims its own name."""
+    try:
+        classes = [node for node in ast.parse(file.read_bytes()).body if isinstance(node, ast.ClassDef)]
+    except SyntaxError:
+        return [file.stem]
+    calls = [call for cls in classes for call in cls.decorator_list if isinstance(call, ast.Call)]
+    firsts = [call.args[0] for call in calls if call.args and ast.unparse(call.func).endswith("register")]
+    return [str(first.value) for first in firsts if isinstance(first, ast.Constant)]
 
 
 def _where(cls: type) -> str:

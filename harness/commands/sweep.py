@@ -1,7 +1,5 @@
 """``--multirun``: names each job's folder, keeps one failure from stopping the rest, and sums up."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import itertools
@@ -14,17 +12,15 @@ import shutil
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
-from harness.config import presets
-from harness.config.compose import compose, parse, parse_all, to_dict, values
+from harness.config.compose import compose, hydra_app, parse_all, quoted, to_dict, values
 from harness.config.resolve import accepted_keys, check_keys, key_of, resolve
 from harness.errors import HarnessError, require
 from harness.runs.folder import RunFolder, new_folder
@@ -46,9 +42,8 @@ _RAY = {
 def job_name(overrides: list[str], fixed: frozenset[str]) -> str:
     """``buffer-per_seed-3``: what differs. A path with ``=`` would need quoting in an override."""
     pairs = [(key_of(line), line.partition("=")[2]) for line in overrides if key_of(line) not in fixed]
-    exact = "_".join(
-        f"{key}-{value}" for key, value in sorted(pairs, key=lambda pair: (pair[0] == "seed", pair[0]))
-    )
+    pairs.sort(key=lambda pair: (pair[0] == "seed", pair[0]))
+    exact = "_".join(f"{key}-{value}" for key, value in pairs)
     name = re.sub(r"[^\w.-]+", "-", exact).strip("-")[:120] or "run"
     # Values that only differ in what was replaced or cut must not share a folder.
     return name if name == exact or not exact else f"{name}-{hashlib.sha256(exact.encode()).hexdigest()[:6]}"
@@ -90,21 +85,15 @@ class _Plan:
             with contextlib.suppress(OSError, HarnessError):
                 folder.path.mkdir(exist_ok=True)
                 (folder.path / "run.log").write_text(traceback.format_exc(), encoding="utf-8")
-                folder.update_summary(
-                    status="failed", error=cause, overrides=[o.lstrip("+") for o in overrides]
-                )
+                typed = [line.lstrip("+") for line in overrides]
+                folder.update_summary(status="failed", error=cause, overrides=typed)
         return {"status": "failed", "error": cause}
 
 
 def _line(name: str, outcome: dict[str, Any], width: int = 0) -> str:
-    score = outcome.get("final_return")
-    detail = (
-        " ".join(outcome["error"].split())[:300]
-        if outcome.get("error")
-        else ""
-        if score is None
-        else f"final_return {score:.2f}"
-    )
+    detail = " ".join((outcome.get("error") or "").split())[:300]
+    if not detail and outcome.get("final_return") is not None:
+        detail = f"final_return {outcome['final_return']:.2f}"
     return f"{name:{width}}  {outcome['status']:11}  {detail}".rstrip()
 
 
@@ -117,9 +106,8 @@ def _choices(override: Override) -> list[str]:
 def _sweep_keys(parsed: dict[str, Override]) -> frozenset[str]:
     """The keys that some job's agent or buffer takes. Refuses a key that none does."""
     keys: set[str] = set()
-    for groups in itertools.product(
-        *(_choices(parsed[group]) for group in presets.GROUPS if group in parsed and group != "env")
-    ):
+    chosen = [_choices(parsed[group]) for group in ("agent", "buffer", "experiment") if group in parsed]
+    for groups in itertools.product(*chosen):
         with contextlib.suppress(HarnessError):  # that job will say so
             keys |= accepted_keys(compose(list(groups)))
     if keys:
@@ -127,12 +115,10 @@ def _sweep_keys(parsed: dict[str, Override]) -> frozenset[str]:
     return frozenset(keys)
 
 
-def sweep(overrides: list[str], launch: Callable[[Any, list[str]], None], own_presets: bool) -> int:
+def sweep(overrides: list[str], own_presets: bool) -> int:
     parsed = parse_all(overrides, sweep=True)
     if "run_dir" in parsed:
-        raise HarnessError(
-            "A sweep gives each job its own run_dir. Choose their parent with hydra.sweep.dir=PATH."
-        )
+        raise HarnessError("A sweep names each job's run_dir. Choose their parent with hydra.sweep.dir=PATH.")
     for key in {"hydra/launcher", "hydra/sweeper"} & set(parsed):
         if engine := _ENGINES.get(str(parsed[key].value()).partition("_")[0]):
             require(f"hydra_plugins.{engine[0]}", engine[1], str(parsed[key].input_line))
@@ -153,14 +139,14 @@ def sweep(overrides: list[str], launch: Callable[[Any, list[str]], None], own_pr
         return plan.run(config, list(HydraConfig.get().overrides.task))
 
     print(f"Sweep folder: {root}", flush=True)
-    lines = [
-        str(override.input_line) for override in (*parsed.values(), parse(f"hydra.sweep.dir={_quoted(root)}"))
-    ]
+    lines = [str(override.input_line) for override in parsed.values()]
+    lines += [f"hydra.sweep.dir={quoted(str(root))}", "hydra.mode=MULTIRUN"]
     if "hydra/launcher=ray" in lines:
         lines += [f"++{key}={value}" for key, value in _RAY.items() if key not in parsed]
     crashed = False
     try:
-        launch(task, lines)
+        with hydra_app() as app:
+            app.multirun("config", task, lines)
     except (HarnessError, KeyboardInterrupt, SystemExit):
         if not any(plan.outcomes.iterdir()):
             raise
@@ -169,16 +155,10 @@ def sweep(overrides: list[str], launch: Callable[[Any, list[str]], None], own_pr
         crashed = True
         print(f"The launcher failed: {type(error).__name__}: {error}", file=sys.stderr)
     finally:
-        outcomes |= {
-            file.name: json.loads(file.read_text() or '{"status": "interrupted"}')
-            for file in plan.outcomes.iterdir()
-        }
+        for file in plan.outcomes.iterdir():
+            outcomes[file.name] = json.loads(file.read_text() or '{"status": "interrupted"}')
         shutil.rmtree(plan.outcomes, ignore_errors=True)
     return max(_sum_up(root, outcomes), crashed)
-
-
-def _quoted(path: Path) -> str:
-    return QuotedString(str(path), Quote.single).with_quotes()
 
 
 def _sum_up(root: Path, outcomes: dict[str, Any]) -> int:

@@ -1,78 +1,54 @@
-"""The Hydra app: one run, or a sweep of them."""
+"""Training: one run, or a sweep of them."""
 
-from __future__ import annotations
-
-import os
-import sys
-from collections.abc import Callable
-from typing import Any
-from unittest import mock
+from pathlib import Path
 
 import hydra
-from omegaconf import DictConfig
 
-from harness.config.compose import CONFIG, explained, prepare, to_dict
+from harness.commands.arguments import Parser
+from harness.config.compose import compose, hydra_app, prepare, quoted
 from harness.config.resolve import resolve
 from harness.errors import HarnessError, suggest
 
-# Hydra's own options, and whether each takes a value.
-_OPTIONS = {
-    **dict.fromkeys(("-m", "--multirun", "--resolve", "--hydra-help", "--version"), False),
-    **dict.fromkeys(("-c", "--cfg", "-p", "--package", "-i", "--info", "-cd", "--config-dir"), True),
-}
 
-
-def _split(argv: list[str]) -> tuple[dict[str, str | None], list[str]]:
-    options: dict[str, str | None] = {}
-    arguments, words = [], list(argv)
-    while words:
-        word = words.pop(0)
-        name, _, value = word.partition("=")
-        if not word.startswith("-"):
-            arguments.append(word)
-        elif name not in _OPTIONS:
-            raise HarnessError(
-                f"Unknown option {name}. Config keys are written KEY=VALUE. {suggest(name, _OPTIONS)}"
-            )
-        else:
-            follows = _OPTIONS[name] and not value and words and "=" not in words[0] and words[0][:1] != "-"
-            options[name] = words.pop(0) if follows else value or None
-    return options, arguments
-
-
-def train(argv: list[str]) -> int:
-    options, arguments = _split(argv)
-    sweeping = bool({"-m", "--multirun"} & set(options)) or "hydra.mode=MULTIRUN" in arguments
-    own_presets = bool({"-cd", "--config-dir"} & set(options))
-    overrides = prepare(arguments, sweep=sweeping, own_presets=own_presets)
-    shown = [name for name in ("-c", "--cfg") if options.get(name) == "job"]
-    flags = [word for pair in options.items() if pair[0] not in shown for word in pair if word]
-    if sweeping:
+def train(parser: Parser) -> int:
+    parser.add_overrides("any config key")
+    parser.add_argument("-m", "--multirun", action="store_true", help="run a sweep")
+    parser.add_argument("-cd", "--config-dir", type=Path, help="a folder of your own presets")
+    parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"), help="show the config")
+    parser.add_argument("-p", "--package", help="the part of it to show")
+    parser.add_argument("--resolve", action="store_true", help="show it with interpolations resolved")
+    parser.add_argument("-i", "--info", nargs="?", const="all", help="show how it is composed")
+    parser.add_argument("--hydra-help", action="store_true", help="show Hydra's help")
+    parser.add_argument("--version", action="version", version=f"Hydra {hydra.__version__}", help="Hydra's")
+    args, unknown = parser.parse_known_intermixed_args(parser.words)
+    if unknown:
+        hint = suggest(name := unknown[0].partition("=")[0], parser._option_string_actions)
+        raise HarnessError(f"Unknown option {name}. Config keys are written KEY=VALUE. {hint}")
+    sweeping = args.multirun or "hydra.mode=MULTIRUN" in args.overrides
+    overrides = prepare(args.overrides, sweep=sweeping, own_presets=bool(args.config_dir))
+    if args.config_dir:
+        if not args.config_dir.is_dir():
+            raise HarnessError(f"--config-dir {args.config_dir}: there is no such folder.")
+        overrides.append(f"hydra.searchpath=[{quoted(f'file://{args.config_dir.resolve()}')}]")
+    if args.hydra_help or args.info or args.cfg in ("hydra", "all"):
+        with hydra_app() as app:
+            if args.hydra_help:
+                app.hydra_help("config", parser, args)
+            elif args.info:
+                app.show_info(args.info, "config", overrides)
+            else:
+                app.show_cfg("config", overrides, args.cfg, args.package, args.resolve)
+    elif sweeping and not args.cfg:
         from harness.commands.sweep import sweep
 
-        return sweep(overrides, lambda task, more: _launch(task, [*flags, *more]), own_presets)
-
-    composed: list[dict[str, Any]] = []
-    _launch(lambda config: composed.append(to_dict(config)), [*flags, *overrides])
-    if not composed:  # Hydra has answered an option such as --info
-        return 0
-    job = resolve(composed[0], overrides)
-    if shown:  # Hydra's own view would lack the defaults that constructors hold
+        return sweep(overrides, bool(args.config_dir))
+    elif args.cfg:  # Hydra's own view would lack the defaults that constructors hold
         from harness.runs.folder import dump
 
-        print(dump(job.config), end="")
+        print(dump(resolve(compose(overrides), overrides).config), end="")
     else:
+        job = resolve(compose(overrides), overrides)
         from harness.runs.job import run
 
         run(job)
     return 0
-
-
-def _launch(task: Callable[[DictConfig], Any], argv: list[str]) -> None:
-    # HYDRA_FULL_ERROR makes Hydra raise what it would print, so that we choose what gets a traceback.
-    with (
-        mock.patch.object(sys, "argv", ["harness", *argv]),
-        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-        explained(),
-    ):
-        hydra.main(**CONFIG, version_base="1.3")(task)()

@@ -1,15 +1,14 @@
 """Composes the config with Hydra, and smooths over what plain Hydra trips on when parts are swapped."""
 
-from __future__ import annotations
-
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import hydra
+from hydra._internal.hydra import Hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
@@ -18,11 +17,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from harness import params, plugins
 from harness.config import presets
-from harness.config.resolve import REGISTRIES, as_list, key_of, resolve
+from harness.config.resolve import REGISTRIES, key_of, resolve
 from harness.config.schema import Config, Job
 from harness.errors import HarnessError, suggest
+from harness.params import as_list
 
-CONFIG = {"config_path": "pkg://harness.conf", "config_name": "config"}
 _PATH_KEYS = ("run_dir", "plugins", "dataset.path", "buffer.directory", "hydra.sweep.dir")
 
 
@@ -44,11 +43,15 @@ def parse(argument: str) -> Override:
     # People's paths hold letters and signs that Hydra's grammar wants quoted.
     listed = value.startswith("[") and value.endswith("]")
     items = [item.strip() for item in value[1:-1].split(",")] if listed else [value]
-    quoted = ",".join(QuotedString(item, Quote.single).with_quotes() for item in items)
-    return parser.parse_override(f"{key}=[{quoted}]" if listed else f"{key}={quoted}")
+    text = ",".join(map(quoted, items))
+    return parser.parse_override(f"{key}=[{text}]" if listed else f"{key}={text}")
 
 
-def values(override: Override) -> list[Any]:
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def values(override: Override) -> list[object]:
     """Every value that an override gives its key, over all jobs of a sweep."""
     if not override.is_sweep_override():
         return [override.value()]
@@ -111,7 +114,7 @@ def _store_choices() -> None:
             preset = presets.files(kind).get(name)
             if preset is None:
                 store.store(name, {"name": name}, group=kind)
-            elif re.search(r"^  class:", preset.read_text(), re.MULTILINE):
+            elif "class" in OmegaConf.load(preset)[kind]:
                 raise HarnessError(
                     f"Two {kind}s are named '{name}': {preset} and {classes.get(name)}. Rename yours."
                 )
@@ -130,20 +133,26 @@ def explained() -> Iterator[None]:
 
 def to_dict(config: DictConfig) -> dict[str, Any]:
     with explained():
-        raw: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    return raw
+        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
 
-def compose(overrides: list[str]) -> dict[str, Any]:
-    """The raw config for overrides from ``prepare``. The caller may be a Hydra app itself."""
+@contextlib.contextmanager
+def hydra_app() -> Iterator[Hydra]:
+    """Hydra, set on our presets. The caller may be a Hydra app itself."""
     state = GlobalHydra.instance()
-    outer = state.hydra
+    outer, outer_config = state.hydra, HydraConfig.instance().cfg
     state.clear()
     try:
         with explained(), hydra.initialize_config_module("harness.conf", version_base="1.3"):
-            return to_dict(hydra.compose(CONFIG["config_name"], overrides))
+            yield cast(Hydra, state.hydra)
     finally:
-        GlobalHydra.instance().hydra = outer
+        GlobalHydra.instance().hydra, HydraConfig.instance().cfg = outer, outer_config
+
+
+def compose(overrides: list[str]) -> dict[str, Any]:
+    """The raw config for overrides from ``prepare``."""
+    with hydra_app() as app:
+        return dict(app.run("config", to_dict, overrides, with_log_configuration=False).return_value)
 
 
 def configure(arguments: Sequence[str]) -> Job:

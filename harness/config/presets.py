@@ -1,8 +1,9 @@
 """The choices of each config group, found without importing any of them."""
 
-from __future__ import annotations
-
 from pathlib import Path
+from typing import Any, Literal
+
+import yaml
 
 import harness.conf
 from harness.registry import AGENTS, BUFFERS
@@ -19,7 +20,14 @@ def choices(group: str) -> list[str]:
     return sorted({*files(group), *(registered.names() if registered else ())})
 
 
-def header(file: Path) -> dict[str, str]:
-    """A preset's ``# key: value`` comments, which ``list`` shows."""
-    lines = (line[2:].partition(": ") for line in file.read_text().splitlines() if line.startswith("# "))
-    return {key: value for key, _, value in lines if key in ("about", "actions", "needs")}
+def about(group: str) -> dict[str, Any]:
+    """What conf/about/ says of each preset of a group."""
+    return dict(yaml.safe_load(files("about")[group].read_bytes()))
+
+
+def agents_for(actions: Literal["discrete", "continuous"]) -> list[str]:
+    return sorted(name for name, facts in about("agent").items() if facts["actions"] == actions)
+
+
+def header(file: Path) -> dict[str, Any]:
+    return dict(about("agent")[file.stem])

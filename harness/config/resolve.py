@@ -1,7 +1,5 @@
 """Checks a composed config, and fills in what follows from it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -9,16 +7,13 @@ from typing import Any
 from harness import params, plugins, registry
 from harness.config.schema import Config, Env, Job, class_name, flatten, own_keys
 from harness.errors import HarnessError, suggest
+from harness.params import as_list
 
 REGISTRIES = {"buffer": registry.BUFFERS, "agent": registry.AGENTS}
 
 
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~").strip()
-
-
-def as_list(value: Any) -> list[str]:
-    return [] if value is None else [str(item) for item in (value if isinstance(value, list) else [value])]
 
 
 def accepted_keys(raw: dict[str, Any]) -> set[str]:
@@ -32,11 +27,13 @@ def accepted_keys(raw: dict[str, Any]) -> set[str]:
 
 def check_keys(typed: Iterable[str], accepted: Collection[str], owners: str) -> None:
     """Refuse a typed key that does not exist."""
-    fixed = (
-        set(flatten(params.defaults(Config)))
-        | {"env.kwargs", "experiment", "tuned"}
-        | set(params.parameters(Config))
-    )
+    fixed = {
+        *flatten(params.defaults(Config)),
+        *params.parameters(Config),
+        "env.kwargs",
+        "experiment",
+        "tuned",
+    }
     for key in typed:
         parts = key.split(".")
         if parts[0] in REGISTRIES and len(parts) > 1:
@@ -54,11 +51,10 @@ def check_keys(typed: Iterable[str], accepted: Collection[str], owners: str) -> 
 def resolve(raw: dict[str, Any], overrides: list[str], sweep_keys: Collection[str] = ()) -> Job:
     """``overrides`` are what the user typed. ``sweep_keys`` are taken by some job of the same sweep."""
     raw["plugins"] = plugins.load(as_list(raw.get("plugins")))
-    notices = [f"The plugin {source} failed to import:\n{why}" for source, why in registry.broken.items()]
+    notices = registry.failures()
     typed, accepted = {key_of(override) for override in overrides}, accepted_keys(raw)
-    check_keys(
-        typed, {*accepted, *sweep_keys}, f"agent={raw['agent']['name']} buffer={raw['buffer']['name']}"
-    )
+    owners = f"agent={raw['agent']['name']} buffer={raw['buffer']['name']}"
+    check_keys(typed, {*accepted, *sweep_keys}, owners)
     for kind in REGISTRIES:
         for key in own_keys(raw[kind]):
             if (full := f"{kind}.{key}") not in accepted:
@@ -105,14 +101,8 @@ def _apply_dataset(config: Config, typed: set[str], notices: list[str]) -> None:
 
         recorded = recorded_env(data.path, data.download) or {}
         mine = {key: value for key, value in vars(config.env).items() if f"env.{key}" in typed}
-        mine["kwargs"] = {
-            **(recorded.get("kwargs") or {}),
-            **{
-                key: value
-                for key, value in config.env.kwargs.items()
-                if typed & {"env.kwargs", f"env.kwargs.{key}"}
-            },
-        }
+        kwargs = {k: v for k, v in config.env.kwargs.items() if typed & {"env.kwargs", f"env.kwargs.{k}"}}
+        mine["kwargs"] = {**(recorded.get("kwargs") or {}), **kwargs}
         config.env = params.convert({**recorded, "num": 1, "workers": 0, **mine}, Env, "env")
         if config.env.id is None:
             notices.append(

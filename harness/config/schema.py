@@ -1,7 +1,5 @@
 """Every config key but the agent's and the buffer's own, with its type, range and default."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+from harness import datasets, params
+from harness.commands.arguments import Parser, overrides
+from harness.config.schema import Dataset
+from harness.errors import HarnessError
+
+
+def add_destination(parser: Parser, required: bool) -> None:
+    parser.add_argument("--out", type=Path, metavar="PATH", required=required)
+    default = "default: d4rl for .hdf5 and .npz, else minari"
+    parser.add_argument("--format", dest="layout", choices=("minari", "d4rl", "bcq"), help=default)
+
+
+def dataset(parser: Parser) -> None:
+    parser.add_argument("path", metavar="PATH")
+    parser.add_overrides("more paths to merge, or dataset.KEY=VALUE")
+    add_destination(parser, required=False)
+    parser.add_argument("--overwrite", action="store_true")
+    args = parser.parse()
+    allowed = ("dataset.fields", "dataset.limit", "dataset.fraction", "dataset.download")
+    given = overrides([word for word in args.overrides if "=" in word], allowed)
+    options = params.check(Dataset, {key.removeprefix("dataset."): given[key] for key in given}, "dataset.")
+    if args.out:
+        datasets.check_destination(args.out, args.layout, args.overwrite)
+    elif args.layout:
+        raise HarnessError("--format says what to convert to. Add --out PATH.")
+    data = datasets.open_dataset([args.path, *(w for w in args.overrides if "=" not in w)], **options)
+    print(datasets.describe(data))
+    if args.out:
+        print(f"Wrote {datasets.write(data, args.out, args.layout, args.overwrite)}")

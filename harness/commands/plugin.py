@@ -1,0 +1,20 @@
+"""``new-buffer`` and ``check``."""
+
+from harness.commands.arguments import Parser, load_plugins, overrides
+from harness.kit import command, scaffold
+
+
+def new_buffer(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NAME")
+    path = scaffold.new_buffer(parser.parse().name)
+    print(f"Wrote {path}. Next:\n  python -m harness check {path.stem} plugins={path.name}")
+    print(f"  python -m harness buffer={path.stem} plugins={path.name}")
+
+
+def check(parser: Parser) -> int:
+    parser.add_argument("name", metavar="NAME")
+    parser.add_overrides("plugins=FILE, and buffer.KEY=VALUE")
+    args = parser.parse()
+    values = overrides(args.overrides, ("plugins", "buffer."))
+    load_plugins(args.overrides)
+    return command.check(args.name, {k.removeprefix("buffer."): values[k] for k in values if k != "plugins"})

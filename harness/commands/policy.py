@@ -1,0 +1,34 @@
+"""``eval`` and ``collect``. The work is imported once the arguments are read, as it needs torch."""
+
+from pathlib import Path
+
+from harness.commands.arguments import Parser, count
+from harness.commands.dataset import add_destination
+
+
+def _add_policy(parser: Parser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("--best", action="store_true", help="use the best policy, not the last")
+    parser.add_argument("--seed", type=int, help="default: the run's")
+    parser.add_argument("--overwrite", action="store_true")
+
+
+def evaluate(parser: Parser) -> None:
+    _add_policy(parser)
+    parser.add_argument("--episodes", type=count, default=100)
+    parser.add_argument("--video", type=Path, metavar="FILE", help="record the first episode as .mp4 or .gif")
+    args = parser.parse()
+    from harness.commands.rollouts import evaluate_run
+
+    evaluate_run(**vars(args))
+
+
+def collect(parser: Parser) -> None:
+    _add_policy(parser)
+    add_destination(parser, required=True)
+    parser.add_argument("--steps", type=count, required=True)
+    parser.add_argument("--noise", type=float, default=0.0, help="Gaussian on actions in [-1, 1], or epsilon")
+    args = parser.parse()
+    from harness.commands import rollouts
+
+    rollouts.collect(**vars(args))
