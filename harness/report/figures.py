@@ -8,7 +8,7 @@ import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Final
+from typing import Literal
 
 import numpy as np
 from matplotlib import style
@@ -24,7 +24,7 @@ from harness.report.runs import Run, Series
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, after a grey for the baseline.
 _COLOURS = ("#555555", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a3fb0")
-_DASHES: Final = ("-", "--", ":", "-.")
+_DASHES: tuple[Literal["-", "--", ":", "-."], ...] = ("-", "--", ":", "-.")
 _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
