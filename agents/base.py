@@ -1,7 +1,5 @@
 """What an agent is: some tensors, and two pure functions of them."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -17,6 +15,7 @@ from harness.registry import AGENTS
 register = AGENTS.register
 
 State = dict[str, Tensor]
+Observation = Tensor | dict[str, "Observation"] | tuple["Observation", ...]  # laid out like the space
 
 
 @dataclass
@@ -26,7 +25,7 @@ class Context:
     uniform: Callable[..., Tensor]  # uniform(*shape): noise in [0, 1)
     normal: Callable[..., Tensor]  # normal(*shape)
     progress: Tensor  # the share of the run's env steps that is done
-    variant: Any = None  # update: what `Agent.variant` returned
+    variant: Hashable = None  # update: what `Agent.variant` returned
     explore: bool = False  # act: false in evaluation
     mask: Tensor | None = None  # act: bool [envs, actions], true where legal
     memory: Tensor | None = None  # act: the recurrent state, zero at an episode's start
@@ -42,6 +41,7 @@ class Agent(ABC):
     """``act`` and ``update`` get tensors of fixed shapes, and change nothing themselves.
 
     They avoid ``.item()``, branches on data and torch's own random numbers, so they can be compiled.
+    Set ``draws`` to `Windows` or `Episodes` for batches of those in place of `Transitions`.
     """
 
     needs: frozenset[str] = frozenset()  # capabilities of the buffer

@@ -1,7 +1,5 @@
 """Episodic backward update (Lee et al. 2019)."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -9,8 +7,8 @@ import torch
 from torch import Tensor
 
 from harness.agents.base import Context, State, Update, register
-from harness.agents.blocks.losses import only, penalty, take
-from harness.agents.blocks.optim import gradient
+from harness.agents.blocks.draws import Episodes
+from harness.agents.blocks.losses import masked, take, td_loss
 from harness.agents.qlearning import QLearning
 from harness.buffers.spec import Batch, Spec
 from harness.errors import Unsupported
@@ -35,7 +33,7 @@ def backward_targets(
 class EBU(QLearning):
     """Q-learning whose targets flow backwards through a whole episode."""
 
-    needs = frozenset({"episodes"})
+    needs = Episodes.needs
 
     def __init__(self, spec: Spec, *, beta: Fraction = 0.5, episodes: Count = 1, **base: Any) -> None:
         if spec.n_step != 1:
@@ -43,7 +41,7 @@ class EBU(QLearning):
                 "ebu builds its own multi-step targets. Use train.n_step=1, and tune agent.beta."
             )
         super().__init__(spec, **base)
-        self.beta, self.episodes = beta, episodes
+        self.beta, self.draws = beta, Episodes(episodes)
 
     def prepare(self, batch: Batch) -> Batch:
         def real(array: np.ndarray) -> Tensor:
@@ -51,7 +49,7 @@ class EBU(QLearning):
 
         legal = batch.extras.get("next_action_mask")
         q = self.q(self.state["target"], tree_map(real, batch.next_obs))
-        next_q = only(q, None if legal is None else real(legal)).cpu().numpy()
+        next_q = masked(q, None if legal is None else real(legal)).cpu().numpy()
         columns = (
             next_q,
             self.actions.index(batch.action[batch.mask]),
@@ -70,9 +68,7 @@ class EBU(QLearning):
         y = batch.extras["target"]
 
         def objective(weights: Tensor) -> tuple[Tensor, ...]:
-            taken = take(self.q(weights, batch.obs), self.number(batch.action))
-            return (batch.weight * penalty(taken - y, self.loss)).mean(), taken
+            taken = take(self.q(weights, batch.obs), self.column(batch.action))
+            return (batch.weight * td_loss(taken - y, self.loss)).mean(), taken.mean(), taken - y
 
-        grad, loss, taken = gradient(objective, state["q"])
-        metrics = {"loss": loss, "q": taken.mean(), "epsilon": self.epsilon(state, context)}
-        return Update(self.descend(state, grad, context), metrics, taken - y)
+        return self.descend(state, objective, context)

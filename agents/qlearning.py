@@ -1,18 +1,15 @@
 """What the Q-learning agents share: epsilon-greedy acting, the optimiser and the target network."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from harness.agents.base import Agent, Context, State
+from harness.agents.base import Agent, Context, Observation, State, Update
 from harness.agents.blocks.encoders import make_encoder
-from harness.agents.blocks.losses import Loss, only
+from harness.agents.blocks.losses import Loss, masked
 from harness.agents.blocks.networks import Network, QHead, mlp
-from harness.agents.blocks.optim import adam_state, adam_step
+from harness.agents.blocks.optim import Objective, adam_state, adam_step, gradient
 from harness.buffers.spec import Spec
 from harness.params import Count, Fraction, Positive
 from harness.spaces import DiscreteActions
@@ -61,14 +58,14 @@ class QLearning(Agent):
     def network(self, torso: nn.Module, features: int, dueling: bool) -> nn.Module:
         return nn.Sequential(torso, QHead(features, self.actions.n, dueling))
 
-    def act(self, state: State, obs: Any, context: Context) -> Tensor | tuple[Tensor, Tensor]:
+    def act(self, state: State, obs: Observation, context: Context) -> Tensor | tuple[Tensor, Tensor]:
         return self.choose(state, self.q(state["q"], obs), context)
 
     def choose(self, state: State, q: Tensor, context: Context) -> Tensor:
         if context.explore:
             noise = context.uniform(len(q), 1 + self.actions.n)
             q = torch.where(noise[:, :1] < self.epsilon(state, context), noise[:, 1:], q)
-        number = only(q, context.mask).argmax(-1)
+        number = masked(q, context.mask).argmax(-1)
         if self.actions.table.ndim == 1:
             return number + int(self.actions.first[0])
         return torch.as_tensor(self.actions.table, device=q.device)[number]
@@ -77,7 +74,7 @@ class QLearning(Agent):
         start, end, fraction = state["epsilon"].unbind()
         return start + (end - start) * (context.progress / fraction).clamp(max=1.0)
 
-    def number(self, action: Tensor) -> Tensor:
+    def column(self, action: Tensor) -> Tensor:
         """The column of Q that each stored action stands for."""
         if self.actions.table.ndim == 1:
             return action.long() - int(self.actions.first[0])
@@ -87,11 +84,13 @@ class QLearning(Agent):
         )
         return ((action.flatten(1 - self.actions.table.ndim).long() - first) * strides).sum(-1)
 
-    def descend(self, state: State, grad: Tensor, context: Context) -> State:
+    def descend(self, state: State, objective: Objective, context: Context) -> Update:
+        """One step down ``objective(weights)``, which returns the loss, the mean Q, and each row's error."""
+        grad, loss, q, errors = gradient(objective, state["q"])
         new = adam_step(state, "q", grad, self.max_grad_norm, 1 - state["lr_decay"] * context.progress)
         if self.tau is not None:
             new["target"] = state["target"].lerp(new["q"], self.tau)
-        return new
+        return Update(new, {"loss": loss, "q": q, "epsilon": self.epsilon(state, context)}, errors)
 
     def advance(self, before: int, after: int) -> None:
         if self.tau is None and after // self.target_every > before // self.target_every:

@@ -1,16 +1,14 @@
 """Recurrent replay with stored state and burn-in (Kapturowski et al. 2019)."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from harness.agents.base import Context, State, Update, register
-from harness.agents.blocks.losses import bootstrap, penalty, take, window_returns
+from harness.agents.base import Context, Observation, State, Update, register
+from harness.agents.blocks.draws import Windows
+from harness.agents.blocks.losses import double_q, take, td_loss, window_returns
 from harness.agents.blocks.networks import GRU, QHead
-from harness.agents.blocks.optim import gradient
 from harness.agents.qlearning import QLearning
 from harness.buffers.spec import Batch, Field, Spec
 from harness.params import Count, Natural
@@ -22,7 +20,7 @@ class RecurrentQ(nn.Module):
         super().__init__()
         self.torso, self.core, self.head = torso, core, head
 
-    def forward(self, obs: Any, memory: Tensor, *burn_in: Any) -> tuple[Tensor, Tensor]:
+    def forward(self, obs: Observation, memory: Tensor, *burn_in: int | Tensor) -> tuple[Tensor, Tensor]:
         """Q values ``[n, T, actions]`` and the last recurrent state."""
         features = self.torso(tree_map(lambda x: x.flatten(0, 1), obs))
         states = self.core(features.unflatten(0, (len(memory), -1)), memory, *burn_in)
@@ -33,17 +31,17 @@ class RecurrentQ(nn.Module):
 class R2D2(QLearning):
     """Double Q-learning with a GRU, trained on windows."""
 
-    needs = frozenset({"sequences"})
+    needs = Windows.needs
 
     def __init__(self, spec: Spec, *, memory: Count = 64, burn_in: Natural = 4, **base: Any) -> None:
-        self.memory, self.burn_in, self.n_step = memory, burn_in, spec.n_step
+        self.memory, self.burn_in, self.n_step, self.draws = memory, burn_in, spec.n_step, Windows(burn_in)
         # The network must see every step, so rows stay one step long and `update` sums the n steps.
         super().__init__(spec._replace(n_step=1, fields={**spec.fields, "memory": Field((memory,))}), **base)
 
     def network(self, torso: nn.Module, features: int, dueling: bool) -> nn.Module:
         return RecurrentQ(torso, GRU(features, self.memory), QHead(self.memory, self.actions.n, dueling))
 
-    def act(self, state: State, obs: Any, context: Context) -> tuple[Tensor, Tensor]:
+    def act(self, state: State, obs: Observation, context: Context) -> tuple[Tensor, Tensor]:
         q, memory = self.q(state["q"], tree_map(lambda x: x.unsqueeze(1), obs), context.memory)
         return self.choose(state, q[:, 0], context), memory
 
@@ -59,14 +57,12 @@ class R2D2(QLearning):
 
         def objective(weights: Tensor) -> tuple[Tensor, ...]:
             q, _ = self.q(weights, obs, memory, self.burn_in, exact)
-            next_value = bootstrap(next_q, q[:, 1:].detach(), batch.extras.get("next_action_mask"))
+            next_value = double_q(next_q, q[:, 1:].detach(), batch.extras.get("next_action_mask"))
             reward = self.reward_scale * batch.reward
             y = window_returns(reward, batch.discount, next_value, batch.mask, self.n_step)
-            taken = take(q[:, :-1], self.number(batch.action))
-            losses = trained * batch.weight * penalty(taken - y, self.loss)
-            return losses.sum() / trained.sum().clamp(min=1), taken, taken - y
+            taken = take(q[:, :-1], self.column(batch.action))
+            losses = trained * batch.weight * td_loss(taken - y, self.loss)
+            mean_q = (batch.mask * taken).sum() / batch.mask.sum()
+            return losses.sum() / trained.sum().clamp(min=1), mean_q, batch.mask * (taken - y)
 
-        grad, loss, taken, errors = gradient(objective, state["q"])
-        mean_q = (batch.mask * taken).sum() / batch.mask.sum()
-        metrics = {"loss": loss, "q": mean_q, "epsilon": self.epsilon(state, context)}
-        return Update(self.descend(state, grad, context), metrics, batch.mask * errors)
+        return self.descend(state, objective, context)

@@ -1,18 +1,15 @@
 """TD3 (Fujimoto et al. 2018). Inside the agent, actions lie in [-1, 1]."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from harness.agents.base import Agent, Context, State, Update, register
+from harness.agents.base import Agent, Context, Observation, State, Update, register
 from harness.agents.blocks.encoders import make_encoder
-from harness.agents.blocks.losses import Loss, penalty
+from harness.agents.blocks.losses import Loss, td_loss
 from harness.agents.blocks.networks import Network, mlp
 from harness.agents.blocks.optim import adam_state, adam_step, gradient
 from harness.buffers.spec import Batch, Field, Spec
@@ -26,7 +23,7 @@ class Critics(nn.Module):
         self.encoder, size = make_encoder(spec, encoder)
         self.heads = nn.ModuleList(mlp(size + actions, hidden, 1) for _ in range(count))
 
-    def forward(self, obs: Any, action: Tensor, count: int | None = None) -> Tensor:
+    def forward(self, obs: Observation, action: Tensor, count: int | None = None) -> Tensor:
         """``[n, critics]``, or only the first ``count`` of them."""
         both = torch.cat([self.encoder(obs), action], 1)
         return torch.cat([head(both) for head in list(self.heads)[:count]], 1)
@@ -83,7 +80,7 @@ class TD3(Agent):
             return {}
         return {"bootstrap": rng.random((len(action), self.critics)) < self.bootstrap}
 
-    def observe(self, state: State, obs: Any) -> Any:
+    def observe(self, state: State, obs: Observation) -> Observation:
         return obs
 
     def unit(self, state: State, action: Tensor) -> Tensor:
@@ -91,7 +88,7 @@ class TD3(Agent):
         low, high = state["action_bounds"].unbind()
         return (2 * (action.reshape(len(action), -1) - low) / (high - low).clamp(min=1e-12) - 1).float()
 
-    def act(self, state: State, obs: Any, context: Context) -> Tensor:
+    def act(self, state: State, obs: Observation, context: Context) -> Tensor:
         action = self.actor(state["actor"], self.observe(state, obs))
         if context.explore:
             action = action + self.exploration_noise * context.normal(*action.shape)
@@ -114,7 +111,7 @@ class TD3(Agent):
 
         def critic_objective(weights: Tensor) -> tuple[Tensor, ...]:
             q = self.critic(weights, obs, action)
-            return (weight * penalty(q - y, self.loss)).sum(1).mean(), q
+            return (weight * td_loss(q - y, self.loss)).sum(1).mean(), q
 
         grad, loss, q = gradient(critic_objective, state["critic"])
         new, metrics = adam_step(state, "critic", grad), {"loss": loss, "q": q.mean()}

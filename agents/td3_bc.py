@@ -1,7 +1,5 @@
 """TD3+BC (Fujimoto and Gu 2021): TD3 whose actor is also pulled towards the stored actions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +8,7 @@ import torch
 from torch import Tensor
 
 from harness import spaces
-from harness.agents.base import Context, State, Update, register
+from harness.agents.base import Context, Observation, State, Update, register
 from harness.agents.blocks.optim import adam_step, gradient
 from harness.agents.td3 import TD3
 from harness.buffers.spec import Batch, Field, Spec
@@ -61,7 +59,7 @@ class TD3BC(TD3):
             self.state[f"obs_mean.{i}"].copy_(torch.tensor(origins[i] + mean))
             self.state[f"obs_std.{i}"].copy_(torch.tensor(np.sqrt(np.maximum(square - mean**2, 0)) + 1e-3))
 
-    def observe(self, state: State, obs: Any) -> Any:
+    def observe(self, state: State, obs: Observation) -> Observation:
         parts = [spaces.pick(obs, path) for path, _ in self._leaves]
         for i in self._normalized:
             parts[i] = (parts[i].float() - state[f"obs_mean.{i}"]) / state[f"obs_std.{i}"]

@@ -1,7 +1,5 @@
 """What an agent draws from its buffer for one update."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar
 

@@ -1,16 +1,14 @@
 """From observations to feature vectors, with the network chosen from the space."""
 
-from __future__ import annotations
-
 import math
-from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import Box, MultiBinary, Space
 from torch import Tensor, nn
 
 from harness import plugins, spaces
+from harness.agents.base import Observation
 from harness.buffers.spec import Spec
 from harness.errors import HarnessError
 
@@ -46,12 +44,12 @@ class Parts(nn.Module):
         self.paths = [path for path, _ in leaves]
         self.parts = nn.ModuleList(_part(leaf, spec.frame_stack, kind) for _, leaf in leaves)
 
-    def forward(self, obs: Any) -> Tensor:
+    def forward(self, obs: Observation) -> Tensor:
         features = [part(spaces.pick(obs, path)) for path, part in zip(self.paths, self.parts, strict=True)]
         return features[0] if len(features) == 1 else torch.cat(features, 1)
 
 
-def _part(space: Any, stack: int, kind: str) -> nn.Module:
+def _part(space: Space, stack: int, kind: str) -> nn.Module:
     if not isinstance(space, Box | MultiBinary):
         return OneHot(space)
     pixels = isinstance(space, Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
@@ -111,7 +109,7 @@ class OneHot(nn.Module):
     element: Tensor
     value: Tensor
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Space) -> None:
         super().__init__()
         first, counts = spaces.categories(space)
         self.size = len(counts)

@@ -1,7 +1,5 @@
 """The maths that agents share. Everything comes back unreduced."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 import torch
@@ -11,13 +9,13 @@ Loss = Literal["huber", "squared"]
 _EXCLUDED = -1e9  # finite, so that a row with nothing allowed gives no NaN
 
 
-def penalty(error: Tensor, loss: Loss) -> Tensor:
+def td_loss(error: Tensor, loss: Loss) -> Tensor:
     if loss == "squared":
         return error.square()
     return torch.where(error.abs() < 1, 0.5 * error.square(), error.abs() - 0.5)
 
 
-def only(values: Tensor, allowed: Tensor | None) -> Tensor:
+def masked(values: Tensor, allowed: Tensor | None) -> Tensor:
     """The values, with those not allowed too low to be chosen."""
     return values if allowed is None else torch.where(allowed, values, _EXCLUDED)
 
@@ -28,15 +26,9 @@ def take(values: Tensor, index: Tensor) -> Tensor:
     return torch.where(chosen, values, 0.0).sum(-1)
 
 
-def bootstrap(target_q: Tensor, chooser_q: Tensor, legal: Tensor | None) -> Tensor:
+def double_q(target_q: Tensor, chooser_q: Tensor, legal: Tensor | None) -> Tensor:
     """The target network's value of the legal action that ``chooser_q`` prefers."""
-    return take(target_q, only(chooser_q, legal).argmax(-1))
-
-
-def graph_cross_entropy(q: Tensor, graph_q: Tensor, seen: Tensor, temperature: float) -> Tensor:
-    """CEER's policy term: how far softmax(q) is from the graph's policy, over the actions seen."""
-    wanted = only(graph_q / temperature, seen).softmax(-1)
-    return -torch.where(seen, wanted * only(q, seen).log_softmax(-1), 0.0).sum(-1)
+    return take(target_q, masked(chooser_q, legal).argmax(-1))
 
 
 def window_returns(reward: Tensor, discount: Tensor, next_value: Tensor, mask: Tensor, n: int) -> Tensor:

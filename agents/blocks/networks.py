@@ -1,7 +1,5 @@
 """Networks, and how a torch module becomes a pure function of one flat weight vector."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any

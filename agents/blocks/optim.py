@@ -1,19 +1,17 @@
 """Gradients and Adam, as pure functions of flat weight vectors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from harness.agents.base import State
 
+Objective = Callable[[Tensor], tuple[Tensor, ...]]
 _BETAS, _EPS = (0.9, 0.999), 1e-8
 
 
-def gradient(loss: Callable[[Tensor], tuple[Tensor, ...]], weights: Tensor) -> tuple[Any, ...]:
+def gradient(loss: Objective, weights: Tensor) -> tuple[Tensor, ...]:
     """The gradient of the first value that ``loss(weights)`` returns, followed by all its values."""
     with torch.enable_grad():
         weights = weights.detach().requires_grad_()

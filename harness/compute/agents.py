@@ -1,7 +1,5 @@
 """Building an agent from its config, and moving its state in and out."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -9,8 +9,9 @@ from gymnasium import spaces
 
 from harness import HarnessError
 from harness.agents import Context, Network, adam_state, adam_step, gradient, mlp
+from harness.agents.blocks.ceer import CEER
 from harness.agents.blocks.encoders import SmallConvolution
-from harness.agents.blocks.losses import graph_cross_entropy, window_returns
+from harness.agents.blocks.losses import window_returns
 from harness.agents.blocks.networks import GRU, QHead
 from harness.agents.ebu import backward_targets
 from harness.buffers import Batch, Spec, make
@@ -72,7 +73,8 @@ def test_ceer_mixes_in_the_graph_once_its_value_has_changed():
 
 
 def test_the_policy_term_ignores_unseen_actions():
-    loss = graph_cross_entropy(T([[0, math.log(3), 50]]), T([[1.0, 1, 9]]), T([[True, True, False]]), 0.01)
+    graph = {"graph_q": T([[1.0, 1, 9]]), "graph_seen": T([[True, True, False]])}
+    loss = CEER(0, 1, 0.01, 1).regularized(T([0.0]), T([[0, math.log(3), 50]]), graph)
     assert loss == pytest.approx(-(math.log(1 / 4) + math.log(3 / 4)) / 2)
 
 
