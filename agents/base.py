@@ -9,13 +9,11 @@ import numpy as np
 from torch import Tensor
 
 from harness.agents.blocks.draws import Draws, Episodes, Transitions, Windows
+from harness.agents.blocks.optim import State
 from harness.buffers.spec import Batch, Spec
 from harness.registry import AGENTS
 
 register = AGENTS.register
-
-State = dict[str, Tensor]
-Observation = Tensor | dict[str, "Observation"] | tuple["Observation", ...]  # laid out like the space
 
 
 @dataclass

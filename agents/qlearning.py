@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from harness.agents.base import Agent, Context, Observation, State, Update
-from harness.agents.blocks.encoders import make_encoder
+from harness.agents.base import Agent, Context, State, Update
+from harness.agents.blocks.encoders import Observation, make_encoder
 from harness.agents.blocks.losses import Loss, masked
 from harness.agents.blocks.networks import Network, QHead, mlp
 from harness.agents.blocks.optim import Objective, adam_state, adam_step, gradient

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from harness.agents.base import Context, Observation, State, Update, register
+from harness.agents.base import Context, State, Update, register
 from harness.agents.blocks.draws import Windows
+from harness.agents.blocks.encoders import Observation
 from harness.agents.blocks.losses import double_q, take, td_loss, window_returns
 from harness.agents.blocks.networks import GRU, QHead
 from harness.agents.qlearning import QLearning

@@ -7,8 +7,8 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from harness.agents.base import Agent, Context, Observation, State, Update, register
-from harness.agents.blocks.encoders import make_encoder
+from harness.agents.base import Agent, Context, State, Update, register
+from harness.agents.blocks.encoders import Observation, make_encoder
 from harness.agents.blocks.losses import Loss, td_loss
 from harness.agents.blocks.networks import Network, mlp
 from harness.agents.blocks.optim import adam_state, adam_step, gradient

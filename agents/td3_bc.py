@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from harness import spaces
-from harness.agents.base import Context, Observation, State, Update, register
+from harness.agents.base import Context, State, Update, register
+from harness.agents.blocks.encoders import Observation
 from harness.agents.blocks.optim import adam_step, gradient
 from harness.agents.td3 import TD3
 from harness.buffers.spec import Batch, Field, Spec

@@ -8,10 +8,10 @@ from gymnasium.spaces import Box, MultiBinary, Space
 from torch import Tensor, nn
 
 from harness import plugins, spaces
-from harness.agents.base import Observation
 from harness.buffers.spec import Spec
 from harness.errors import HarnessError
 
+Observation = Tensor | dict[str, "Observation"] | tuple["Observation", ...]  # laid out like the space
 _NATURE_SIDE = 36  # the smallest picture that the Nature network's strides fit
 
 

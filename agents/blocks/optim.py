@@ -5,8 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from harness.agents.base import State
-
+State = dict[str, Tensor]
 Objective = Callable[[Tensor], tuple[Tensor, ...]]
 _BETAS, _EPS = (0.9, 0.999), 1e-8
 

@@ -1,5 +1,4 @@
 # @package _global_
-# about: dqn on Acrobot.
 defaults:
   - override /env: acrobot
 

@@ -1,5 +1,4 @@
 # @package _global_
-# about: The Nature DQN's settings, with Adam. Not tuned.
 defaults:
   - override /env: atari
 

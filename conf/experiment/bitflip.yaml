@@ -1,5 +1,4 @@
 # @package _global_
-# about: dqn with hindsight on 15 bits.
 defaults:
   - override /buffer: hindsight
   - override /env: bitflip

@@ -1,5 +1,4 @@
 # @package _global_
-# about: r2d2 on CartPole with the velocities hidden.
 defaults:
   - override /agent: r2d2
   - override /env: cartpole_hidden

@@ -1,5 +1,4 @@
 # @package _global_
-# about: dqn with the graph's reverse sweep on MiniGrid DoorKey 5x5.
 defaults:
   - override /buffer: graph
   - override /env: minigrid

@@ -1,5 +1,4 @@
 # @package _global_
-# about: Episodic backward update on FrozenLake 8x8.
 defaults:
   - override /agent: ebu
   - override /env: frozenlake

@@ -1,5 +1,4 @@
 # @package _global_
-# about: Dueling double DQN with prioritized replay on 2048.
 defaults:
   - override /agent: per
   - override /env: game2048

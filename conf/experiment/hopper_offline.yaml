@@ -1,5 +1,4 @@
 # @package _global_
-# about: td3_bc with a small network, for data collected from hopper_small.
 defaults:
   - override /agent: td3_bc
   - override /env: hopper

@@ -1,5 +1,4 @@
 # @package _global_
-# about: td3 on Hopper with a small network, to a middling policy in minutes.
 defaults:
   - override /agent: td3
   - override /env: hopper

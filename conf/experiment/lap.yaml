@@ -1,5 +1,4 @@
 # @package _global_
-# about: Loss-adjusted priorities (LAP), for any agent.
 defaults:
   - override /buffer: prioritized
 

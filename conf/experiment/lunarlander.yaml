@@ -1,5 +1,4 @@
 # @package _global_
-# about: dqn on LunarLander.
 defaults:
   - override /env: lunarlander
 

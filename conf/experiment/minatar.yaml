@@ -1,5 +1,4 @@
 # @package _global_
-# about: dqn on MinAtar Breakout; agent=per and agent=ceer swap in.
 defaults:
   - override /env: minatar
 

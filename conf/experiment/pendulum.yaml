@@ -1,5 +1,4 @@
 # @package _global_
-# about: td3 on Pendulum, with a small network.
 defaults:
   - override /agent: td3
 

@@ -1,5 +1,4 @@
 # @package _global_
-# about: td3_bc on mixed-quality Pendulum data. Add dataset.path=PATH.
 defaults:
   - override /agent: td3_bc
 

@@ -1,5 +1,4 @@
 # @package _global_
-# about: Fixed priorities from a dataset's episode returns (ReD).
 defaults:
   - override /buffer: prioritized
 

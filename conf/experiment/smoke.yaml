@@ -1,5 +1,4 @@
 # @package _global_
-# about: Shrinks any run to seconds. Combine it as experiment=[X,smoke].
 steps: 300
 offline_updates: 50
 compile: false

@@ -1,5 +1,4 @@
 # @package _global_
-# about: CEER on Taxi, without the action mask.
 defaults:
   - override /agent: ceer
   - override /env: taxi
