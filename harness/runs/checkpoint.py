@@ -16,8 +16,7 @@ from harness.buffers import Buffer
 from harness.config.schema import Config
 from harness.errors import HarnessError
 from harness.runs.folder import POLICIES, RunFolder
-from harness.training.callbacks import Callback
-from harness.training.run import Run
+from harness.training.callbacks import Callback, Run
 
 log = logging.getLogger("harness")
 

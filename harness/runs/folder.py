@@ -13,9 +13,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from harness import archive, params, plugins
-from harness.config.resolve import as_list, checked
+from harness.config.resolve import checked
 from harness.config.schema import Config, flatten
 from harness.errors import HarnessError
+from harness.params import as_list
 
 POLICIES = {"last": "policy.npz", "best": "policy_best.npz"}
 # These say where and how often, not what is computed, so a resumed run may change them.

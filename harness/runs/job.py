@@ -32,8 +32,8 @@ from harness.runs.folder import POLICIES, RunFolder, new_folder
 from harness.runs.metrics import Logging
 from harness.runs.process import Stop, Stopped, settings
 from harness.training.build import build, choose_device
+from harness.training.callbacks import Run, train
 from harness.training.loop import Trainer
-from harness.training.run import Run, train
 from harness.training.scoring import Evaluation
 from harness.training.streams import stream_seed
 

@@ -20,8 +20,7 @@ from torch.utils.tensorboard.summary import histogram
 from harness import archive, params
 from harness.config.schema import Config, flatten
 from harness.runs.console import Display
-from harness.training.callbacks import Callback
-from harness.training.run import Row, Run
+from harness.training.callbacks import Callback, Row, Run
 
 
 class Logging(Callback):

@@ -82,9 +82,7 @@ def _agent(config: Config, spec: Spec) -> Agent:
         return build_agent(config.agent, spec, stream_seed(config, "weights"))
     except Unsupported as error:
         kind = "discrete" if isinstance(spec.action_space, spaces.DISCRETE) else "continuous"
-        fitting = [
-            name for name, file in presets.files("agent").items() if presets.header(file)["actions"] == kind
-        ]
+        fitting = presets.agents_for(kind)
         hint = "" if config.agent["name"] in fitting else f" Agents for {kind} actions: {', '.join(fitting)}."
         raise Unsupported(
             f"agent={config.agent['name']} does not fit {config.env.id or 'the dataset'}: {error}{hint}"

@@ -12,9 +12,8 @@ import numpy as np
 from harness import policy
 from harness.compute.agents import import_state
 from harness.config.schema import Config
-from harness.training.callbacks import Callback
+from harness.training.callbacks import Callback, Run
 from harness.training.evaluation import averages, evaluate
-from harness.training.run import Run
 
 
 class Evaluation(Callback):
