@@ -6,22 +6,25 @@ import contextlib
 import functools
 import math
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from harness.archive import Damaged
 from harness.datasets import stamp
-from harness.datasets.source import check_memory, reading
+from harness.datasets.source import Array, Arrays, check_memory, reading
 from harness.errors import HarnessError, require
+
+if TYPE_CHECKING:
+    from h5py import Group
 
 BCQ_NAMES = ("state", "action", "next_state", "reward", "not_done")
 
 
 class Table(NamedTuple):
-    arrays: Mapping[str, Any]  # each has a shape and a dtype, and takes a slice of rows
+    arrays: Arrays
     record: str | bytes | None = None  # see `stamp`
 
 
@@ -67,7 +70,7 @@ def hdf5(path: Path) -> Iterator[Table]:
         yield Table(hdf5_arrays(file), file.attrs.get(stamp.NAME))
 
 
-def hdf5_arrays(group: Any, prefix: str = "") -> dict[str, Any]:
+def hdf5_arrays(group: Group, prefix: str = "") -> dict[str, Array]:
     """Every array under an HDF5 group, by its full name. Dangling links are passed over."""
     found = {}
     for name, item in group.items():

@@ -6,15 +6,16 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from harness import spaces
-from harness.datasets.source import ACTION, Block, Key
+from harness.datasets.source import ACTION, Block, Key, squeezed
 from harness.errors import HarnessError
+
+Leaf = Box | Discrete | MultiDiscrete | MultiBinary
 
 ACTION_SLACK = 0.05  # of the bounds' width; beyond it, the actions were made for another scale
 _LARGEST = float(np.finfo(np.float32).max)  # networks compute in float32
@@ -24,10 +25,10 @@ _MOST_CATEGORIES = spaces.DiscreteActions.LIMIT
 class Column:
     """One array of the dataset, seen a block at a time. ``space`` is None until it has been inferred."""
 
-    def __init__(self, key: Key, space: Any, owner: str = "") -> None:
+    def __init__(self, key: Key, space: Leaf | None, owner: str = "") -> None:
         self.key, self.space, self.owner = key, space, owner
         self.shape: tuple[int, ...] | None = None if space is None else space.shape
-        self.dtype = np.dtype(bool)
+        self.dtype: np.dtype = np.dtype(bool)
         self.low, self.high = math.inf, -math.inf
         self.whole = self.single_precision = True
         self.checksum = 0
@@ -60,8 +61,8 @@ class Column:
     def _check_shape(self, path: Path | str, name: str, shape: tuple[int, ...]) -> None:
         if self.shape is None:
             self.shape = shape
-        flattened = self.space is not None and _squeeze(shape) == (math.prod(self.shape),)
-        if _squeeze(shape) != _squeeze(self.shape) and not flattened:
+        flattened = self.space is not None and squeezed(shape) == (math.prod(self.shape),)
+        if squeezed(shape) != squeezed(self.shape) and not flattened:
             expected = self.owner if self.space is not None and self.owner else "the rest of the data"
             raise HarnessError(
                 f"{path}: '{name}' has rows of shape {shape}, but {expected} has shape {self.shape}. "
@@ -76,7 +77,7 @@ class Column:
                 "which is not a finite float32. Mend or remove it.",
             )
         space = self.space
-        if space is None:
+        if space is None or space.dtype is None:
             return
         if space.dtype.kind != "f" and array.dtype.kind == "f":
             yield _fractional(array), f"but {self.owner} takes whole numbers."
@@ -106,7 +107,7 @@ class Column:
 
     def inferred(self) -> Space:
         shape = self.shape or (1,)
-        real: Any = np.float32 if self.single_precision else np.float64
+        real: type[np.floating] = np.float32 if self.single_precision else np.float64
         integers = self.dtype.kind != "f"
         count = int(self.high) - min(int(self.low), 0) + 1
         if self.key == ACTION:
@@ -121,8 +122,7 @@ class Column:
             return Box(-np.inf, np.inf, shape, real)
         if math.prod(shape) == 1 and self.low >= 0 and count <= _MOST_CATEGORIES:
             return Discrete(count)
-        dtype: Any = self.dtype.type
-        return Box(*_limits(self.dtype), shape, dtype)
+        return Box(*_limits(self.dtype), shape, self.dtype.type)
 
 
 def nest(parts: Mapping[Key, Space]) -> Space:
@@ -136,10 +136,6 @@ def nest(parts: Mapping[Key, Space]) -> Space:
     if any(isinstance(head, int) for head in heads):
         raise HarnessError(f"The parts of a Tuple observation must be numbered from 0, not {heads}.")
     return Dict([(str(head), part) for head, part in zip(heads, inner, strict=True)])
-
-
-def _squeeze(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(size for size in shape if size != 1)
 
 
 def _fractional(array: np.ndarray) -> np.ndarray:

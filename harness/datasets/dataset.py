@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from gymnasium import Space
@@ -46,8 +45,7 @@ class Dataset:
         action_space = self._expect("action", action_space, [f.action_space for f in files])
         self._columns[REWARD] = checks.Column(REWARD, None)
         for name, column in source.column_names(self.fields).items():
-            dtype: Any = np.dtype(column.dtype).type
-            space = Box(0, 1, column.shape, dtype)  # only an action's bounds are checked
+            space = Box(0, 1, column.shape, column.dtype)  # only an action's bounds are checked
             self._columns["extras", name] = checks.Column(("extras", name), space, f"the column '{name}'")
         self._survey(infer_obs=observation_space is None)
 
@@ -176,8 +174,8 @@ class Dataset:
             )
 
 
-def _cast(array: np.ndarray, kind: Any) -> np.ndarray:
-    return np.ascontiguousarray(array, kind.dtype).reshape(len(array), *kind.shape)
+def _cast(array: np.ndarray, kind: Space | Field) -> np.ndarray:
+    return np.ascontiguousarray(array, kind.dtype).reshape(len(array), *kind.shape or ())
 
 
 def _shared_columns(files: Sequence[Source]) -> dict[str, Field]:
@@ -257,7 +255,7 @@ def open_dataset(
     return Dataset(parts, _wanted_columns(files, columns), observation_space, action_space)
 
 
-def recorded_env(paths: Paths, download: bool = False) -> dict[str, Any] | None:
+def recorded_env(paths: Paths, download: bool = False) -> source.Json | None:
     """The first env that the data record, unless building it would import code that they name."""
     envs = (location.env() for location in _locate(paths, download))
     return next((env for env in envs if env and stamp.is_safe(env)), None)
@@ -267,13 +265,12 @@ def from_transitions(
     transitions: Transitions,
     observation_space: Space,
     action_space: Space,
-    env: Mapping[str, Any] | None = None,
+    env: source.Json | None = None,
 ) -> Dataset:
     """A dataset of arrays in memory, with all their extra columns."""
     data = transitions._asdict()
     data["infos"] = dict(data.pop("extras") or {})
-    leaves = source.flatten(data, ()).items()
-    table = arrays.Table({source.nested_name(str(key[0]), key[1:]): np.asarray(leaf) for key, leaf in leaves})
+    table = arrays.Table(source.named(data))
     file = flat.open_flat("the transitions", "memory", lambda: contextlib.nullcontext(table))
     file.env = None if env is None else dict(env)
     return Dataset([(file, file.rows)], file.columns, observation_space, action_space)

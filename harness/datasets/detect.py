@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import zipfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from harness.datasets import arrays, flat, minari_format, replay, stamp
 from harness.datasets.keys import FieldNames
-from harness.datasets.source import Source, modified, reading
+from harness.datasets.source import Json, Source, modified, reading
 from harness.errors import HarnessError, suggest
 
 _TABLES = {"d4rl": arrays.hdf5, "npz": arrays.npz, "bcq": arrays.bcq}
@@ -38,7 +38,7 @@ class Location(NamedTuple):
         readers = {"minari": minari_format.open_minari, "buffer": replay.open_buffer, "run": replay.open_run}
         return readers[self.layout](self.path)
 
-    def env(self) -> dict[str, Any] | None:
+    def env(self) -> Json | None:
         if self.layout in _TABLES:
             with _TABLES[self.layout](self.path) as table:
                 env = stamp.parse(self.path, table.record).get("env")

@@ -6,14 +6,13 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from harness.buffers.spec import Field
 from harness.datasets import keys, source, stamp
-from harness.datasets.arrays import Table
-from harness.datasets.source import ACTION, REWARD, TERMINATED, TRUNCATED, Block, Key, Source
+from harness.datasets.arrays import Npy, Table
+from harness.datasets.source import ACTION, REWARD, TERMINATED, TRUNCATED, Arrays, Block, Key, Source
 from harness.errors import HarnessError
 
 Opener = Callable[[], AbstractContextManager[Table]]
@@ -23,15 +22,15 @@ def open_flat(path: Path | str, layout: str, opener: Opener, fields: keys.FieldN
     with opener() as table:
         record = stamp.parse(path, table.record)
         reader = _Reader(path, opener, table.arrays, fields)
-        if layout == "bcq" and "ptr" in table.arrays:
-            reader.oldest = _pointer(path, table.arrays["ptr"], reader.length)
+        if layout == "bcq" and isinstance(pointer := table.arrays.get("ptr"), Npy):
+            reader.oldest = _pointer(path, pointer, reader.length)
     found = Source(path, layout, int(reader.usable.sum()), reader.row_bytes, reader.read, reader.columns)
     found.warnings = reader.warnings
     stamp.apply(record, found)
     return found
 
 
-def _pointer(path: Path | str, array: Any, length: int) -> int:
+def _pointer(path: Path | str, array: Npy, length: int) -> int:
     value = (
         array.whole.item() if array.dtype.kind in "iuf" and math.prod(array.shape) == 1 else "not a number"
     )
@@ -43,9 +42,7 @@ def _pointer(path: Path | str, array: Any, length: int) -> int:
 
 
 class _Reader:
-    def __init__(
-        self, path: Path | str, opener: Opener, arrays: Mapping[str, Any], fields: keys.FieldNames
-    ) -> None:
+    def __init__(self, path: Path | str, opener: Opener, arrays: Arrays, fields: keys.FieldNames) -> None:
         self.path, self.opener = path, opener
         self.oldest = 0
         self.warnings: list[str] = []
@@ -55,20 +52,20 @@ class _Reader:
         flag_names = {role: self._single(arrays, roles[role]) for role in keys.FLAGS if role in roles}
         used = [*self.names.values(), *flag_names.values()]
         self.length = self._common_length(arrays, used)
-        self.row_bytes = sum(_row_bytes(arrays[name]) for name in used)
-        largest = max(used, key=lambda name: _row_bytes(arrays[name]))
+        self.row_bytes = source.row_bytes(*(arrays[name] for name in used))
+        largest = max(used, key=lambda name: source.row_bytes(arrays[name]))
         # The flags and their masks are held whole; the rest is streamed, and may be taken in part.
         declared = f"'{largest}' declares shape {arrays[largest].shape}: even the flags and one row"
         source.check_memory(path, declared, 8 * self.length + self.row_bytes)
         self._find_ends({role: self._flags(arrays, name) for role, name in flag_names.items()}, roles)
         self._find_columns(arrays, roles, used)
 
-    def _single(self, arrays: Mapping[str, Any], name: str) -> str:
+    def _single(self, arrays: Arrays, name: str) -> str:
         if name not in arrays:
             raise HarnessError(f"{self.path}: '{name}' is a group of arrays. It must be one array.")
         return name
 
-    def _core_names(self, arrays: Mapping[str, Any], roles: Mapping[str, str]) -> dict[Key, str]:
+    def _core_names(self, arrays: Arrays, roles: Mapping[str, str]) -> dict[Key, str]:
         names: dict[Key, str] = {}
         for name in keys.members(arrays, roles["obs"]):
             inner = name.removeprefix(roles["obs"])
@@ -78,14 +75,14 @@ class _Reader:
                 names[source.successor(key)] = following = roles["next_obs"] + inner
                 if following not in arrays:
                     raise HarnessError(f"{self.path} has '{name}' but no array '{following}'. It needs both.")
-                if _squeezed(arrays[following]) != _squeezed(arrays[name]):
+                if len({source.squeezed((arrays[n].shape or ())[1:]) for n in (name, following)}) > 1:
                     raise HarnessError(
                         f"{self.path}: '{following}' has shape {arrays[following].shape}, but '{name}' has "
                         f"{arrays[name].shape}. They must be the same."
                     )
         return {**names, **{key: self._single(arrays, roles[str(key[0])]) for key in (ACTION, REWARD)}}
 
-    def _common_length(self, arrays: Mapping[str, Any], names: list[str]) -> int:
+    def _common_length(self, arrays: Arrays, names: list[str]) -> int:
         for name in names:
             source.check_numbers(self.path, name, arrays[name])
         lengths = {name: int(arrays[name].shape[0]) for name in names}
@@ -100,12 +97,12 @@ class _Reader:
             raise HarnessError(f"{self.path} holds no transitions: '{usual}' has no rows.")
         return lengths[usual]
 
-    def _slice(self, arrays: Mapping[str, Any], name: str, rows: slice) -> np.ndarray:
+    def _slice(self, arrays: Arrays, name: str, rows: slice) -> np.ndarray:
         with source.reading(self.path, f"'{name}', rows {rows.start} to {rows.stop - 1}"):
             return np.asarray(arrays[name][rows])
 
-    def _flags(self, arrays: Mapping[str, Any], name: str) -> np.ndarray:
-        spans = source.spans(0, self.length, _row_bytes(arrays[name]))
+    def _flags(self, arrays: Arrays, name: str) -> np.ndarray:
+        spans = source.spans(0, self.length, source.row_bytes(arrays[name]))
         return np.concatenate(
             [source.flags(self.path, name, self._slice(arrays, name, s), s.start) for s in spans]
         )
@@ -145,7 +142,7 @@ class _Reader:
                 "If that is a time limit, save it as 'timeouts', so that values bootstrap there."
             )
 
-    def _find_columns(self, arrays: Mapping[str, Any], roles: Mapping[str, str], used: list[str]) -> None:
+    def _find_columns(self, arrays: Arrays, roles: Mapping[str, str], used: list[str]) -> None:
         spare = {name: array for name, array in arrays.items() if name not in used and name != "ptr"}
         named = {name.removeprefix("infos/"): name for name in spare if name not in roles.values()}
         named |= {role: name for role, name in roles.items() if role not in keys.ALIASES and name in spare}
@@ -179,7 +176,7 @@ class _Reader:
     def _blocks(self, stored: Mapping[Key, str]) -> Iterator[Block]:
         names = {key: (name, 0) for key, name in stored.items()}
         with self.opener() as table:
-            row_bytes = sum(_row_bytes(table.arrays[name]) for name in stored.values())
+            row_bytes = source.row_bytes(*(table.arrays[name] for name in stored.values()))
             for start, stop in ((self.oldest, self.length), (0, self.oldest)):
                 for rows in source.spans(start, stop, row_bytes):
                     arrays = {key: self._slice(table.arrays, name, rows) for key, name in stored.items()}
@@ -204,11 +201,3 @@ class _Reader:
                     reached[-1] = following.arrays[key][0]
                 names[source.successor(key)] = (names[key][0], 1)
             yield Block(arrays, block.rows[kept], names)
-
-
-def _row_bytes(array: Any) -> int:
-    return int(math.prod(array.shape[1:]) * array.dtype.itemsize)
-
-
-def _squeezed(array: Any) -> list[int]:
-    return [size for size in (array.shape or ())[1:] if size != 1]

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from harness.datasets.source import check_numbers
+from harness.datasets.source import Arrays, check_numbers
 from harness.errors import HarnessError
 
 FieldNames = Sequence[str | None] | Mapping[str, str | int] | None
@@ -29,7 +28,7 @@ _NUMBERED = re.compile(r"(?:arr_)?([0-9]+)")
 _EXAMPLE = "dataset.fields=[obs,action,reward,next_obs,terminated]"
 
 
-def resolve(path: Path | str, arrays: Mapping[str, Any], fields: FieldNames) -> dict[str, str]:
+def resolve(path: Path | str, arrays: Arrays, fields: FieldNames) -> dict[str, str]:
     """The file's key for each role in ``ALIASES`` that it has, and for each column that ``fields`` names."""
     groups = dict.fromkeys(name.split("/")[0] for name in arrays)
     found = _given(path, arrays, fields)
@@ -44,17 +43,17 @@ def resolve(path: Path | str, arrays: Mapping[str, Any], fields: FieldNames) -> 
     return found
 
 
-def members(arrays: Mapping[str, Any], name: str) -> list[str]:
+def members(arrays: Arrays, name: str) -> list[str]:
     """The key itself, or the keys in the group of that name."""
     return [key for key in arrays if key == name or key.startswith(f"{name}/")]
 
 
-def _numbered(arrays: Mapping[str, Any]) -> list[str]:
+def _numbered(arrays: Arrays) -> list[str]:
     numbers = {name: int(match[1]) for name in arrays if (match := _NUMBERED.fullmatch(name))}
     return sorted(numbers, key=numbers.__getitem__)
 
 
-def _given(path: Path | str, arrays: Mapping[str, Any], fields: FieldNames) -> dict[str, str]:
+def _given(path: Path | str, arrays: Arrays, fields: FieldNames) -> dict[str, str]:
     if isinstance(fields, Mapping):
         pairs = [(ours, str(theirs).strip("/")) for ours, theirs in fields.items()]
     elif fields and (numbered := _numbered(arrays)):
@@ -82,12 +81,12 @@ def _given(path: Path | str, arrays: Mapping[str, Any], fields: FieldNames) -> d
     return found
 
 
-def _contents(arrays: Mapping[str, Any]) -> str:
+def _contents(arrays: Arrays) -> str:
     listed = [f"'{name}' {array.shape}" for name, array in list(arrays.items())[:12]]
     return ", ".join(listed) + (", ..." if len(arrays) > 12 else "") if listed else "no arrays"
 
 
-def _missing(path: Path | str, arrays: Mapping[str, Any], role: str, fields: FieldNames) -> HarnessError:
+def _missing(path: Path | str, arrays: Arrays, role: str, fields: FieldNames) -> HarnessError:
     numbered = _numbered(arrays)
     for name in numbered or (list(arrays) if len(arrays) == 1 else []):
         check_numbers(path, name, arrays[name])  # a pickled dict is the likelier cause

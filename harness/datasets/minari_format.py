@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import importlib
 import json
-import math
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from gymnasium import Space
@@ -19,14 +18,14 @@ from harness import spaces
 from harness.archive import Damaged
 from harness.buffers.spec import Field
 from harness.datasets import arrays, keys, source, stamp
-from harness.datasets.source import ACTION, REWARD, TERMINATED, TRUNCATED, Block, Key, Source
+from harness.datasets.source import ACTION, REWARD, TERMINATED, TRUNCATED, Arrays, Block, Json, Key, Source
 from harness.errors import HarnessError, require
 
 ID = re.compile(r"([-\w]+/)*[-\w]+-v[0-9]+")
 _STEP_KEYS = {ACTION: "actions", REWARD: "rewards", TERMINATED: "terminations", TRUNCATED: "truncations"}
 
 
-def library(module: str = "minari") -> Any:
+def library(module: str = "minari") -> ModuleType:
     for needed in ("h5py", "PIL", "minari"):  # Minari imports the first two without declaring them
         require(needed, "data", "A Minari dataset")
     return importlib.import_module(module)
@@ -53,7 +52,7 @@ def locate(dataset_id: str, download: bool) -> Path:
     return folder
 
 
-def read_metadata(folder: Path) -> dict[str, Any]:
+def read_metadata(folder: Path) -> Json:
     if not (folder / "metadata.json").is_file():
         raise HarnessError(
             f"{folder} has no metadata.json. It is incomplete, or from a Minari older than 0.5."
@@ -62,7 +61,7 @@ def read_metadata(folder: Path) -> dict[str, Any]:
         return dict(json.loads((folder / "metadata.json").read_bytes()))
 
 
-def recorded_env(folder: Path, metadata: Mapping[str, Any]) -> dict[str, Any] | None:
+def recorded_env(folder: Path, metadata: Json) -> Json | None:
     with source.reading(folder, "the env in metadata.json"):
         if env := stamp.parse(folder, metadata.get(stamp.NAME)).get("env"):
             return dict(env)
@@ -107,7 +106,7 @@ def _without_text(space: Space | None) -> Space | None:
 
 
 class _Reader:
-    def __init__(self, path: Path, folder: Path, metadata: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, folder: Path, metadata: Json) -> None:
         self.path, self.folder = path, folder.absolute()
         self.format = metadata.get("data_format", "hdf5")
         self.episodes, self.steps = int(metadata["total_episodes"]), int(metadata["total_steps"])
@@ -127,13 +126,12 @@ class _Reader:
         for first in self._episodes(1, None):
             self._inspect(first)
 
-    def _inspect(self, episode: Mapping[str, Any]) -> None:
+    def _inspect(self, episode: Arrays) -> None:
         self.observations = [name for name in keys.members(episode, "observations") if name not in self.texts]
         self.observations = self.observations or ["observations"]
         for name in (*self.observations, *_STEP_KEYS.values()):
             self._check(episode, 0, name)
-        used = [episode[name] for name in (*self.observations, *_STEP_KEYS.values())]
-        self.row_bytes = sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in used)
+        self.row_bytes = source.row_bytes(*(episode[n] for n in (*self.observations, *_STEP_KEYS.values())))
         steps = episode["rewards"].shape[0]
         self.columns = {
             name.removeprefix("infos/"): Field(array.shape[1:], array.dtype.name, array.shape[0] > steps)
@@ -143,7 +141,7 @@ class _Reader:
             and array.shape[:1] in ((steps,), (steps + 1,))
         }
 
-    def _episodes(self, count: int, names: list[str] | None) -> Iterator[dict[str, Any]]:
+    def _episodes(self, count: int, names: list[str] | None) -> Iterator[Arrays]:
         """Each episode's arrays by name: at least those in ``names``, or all."""
         if self.format != "hdf5" or self.jpeg:
             yield from self._decoded(count)
@@ -161,7 +159,7 @@ class _Reader:
                     arrays.hdf5_arrays(group) if names is None else {name: group.get(name) for name in names}
                 )
 
-    def _decoded(self, count: int) -> Iterator[dict[str, Any]]:
+    def _decoded(self, count: int) -> Iterator[Arrays]:
         if self.obs_space is None or self.action_space is None:
             raise HarnessError(
                 f"{self.path}: metadata.json does not give the spaces, which {self.format} needs."
@@ -173,17 +171,14 @@ class _Reader:
         storage = kind(self.folder, self.obs_space, self.action_space, jpeg_encoding=self.jpeg)
         for index in range(count):
             # One at a time, since Minari mistakes the batches of a long Arrow episode for later episodes.
-            episode = next(iter(storage.get_episodes([index])))
-            leaves = source.flatten(episode, ()).items()
-            yield {source.nested_name(str(key[0]), key[1:]): np.asarray(leaf) for key, leaf in leaves}
+            yield source.named(next(iter(storage.get_episodes([index]))))
 
-    def _check(self, episode: Mapping[str, Any], index: int, name: str) -> None:
-        array, label = episode.get(name), f"episode_{index}/{name}"
-        if not hasattr(array, "shape"):
+    def _check(self, episode: Arrays, index: int, name: str) -> None:
+        label = f"episode_{index}/{name}"
+        if not hasattr(episode.get(name), "shape"):
             raise HarnessError(f"{self.path} has no array '{label}'.")
-        source.check_numbers(self.path, label, array)
-        size = math.prod(episode[name].shape) * episode[name].dtype.itemsize
-        source.check_memory(self.path, f"'{label}'", size)
+        source.check_numbers(self.path, label, episode[name])
+        source.check_memory(self.path, f"'{label}'", episode[name].shape[0] * source.row_bytes(episode[name]))
 
     def read(self, fields: Mapping[str, Field]) -> Iterator[Block]:
         stored: dict[Key, str] = {("obs", *source.nested_path(name)): name for name in self.observations}
@@ -203,9 +198,7 @@ class _Reader:
                 f"{total:,}. If they are whole, correct the number."
             )
 
-    def _block(
-        self, index: int, episode: Mapping[str, Any], stored: Mapping[Key, str], paired: set[Key]
-    ) -> Block:
+    def _block(self, index: int, episode: Arrays, stored: Mapping[Key, str], paired: set[Key]) -> Block:
         names = {key: (f"episode_{index}/{name}", 0) for key, name in stored.items()}
         for name in stored.values():
             self._check(episode, index, name)
@@ -220,7 +213,7 @@ class _Reader:
         values = {}
         for key, (name, _) in list(names.items()):
             with source.reading(self.path, f"'{name}'"):
-                array = episode[stored[key]][()]
+                array = episode[stored[key]][:]
             values[key] = (
                 source.flags(self.path, name, array) if key in (TERMINATED, TRUNCATED) else array[:steps]
             )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import yaml
@@ -31,25 +30,17 @@ def open_buffer(path: Path) -> Source:
             with source.reading(path):
                 data = dict(buffer.store.transitions(own[rows]))
             data["extras"] = {name: data["extras"][name] for name in source.column_names(fields)}
-            arrays = source.flatten(data, ())
+            arrays = source.flatten(data)
             arrays |= {key: arrays[key].astype(bool) for key in (TERMINATED, TRUNCATED)}
-            yield Block(
-                arrays, own[rows], {key: (source.nested_name(str(key[0]), key[1:]), 0) for key in arrays}
-            )
+            yield Block(arrays, own[rows], {key: (source.nested_name(key), 0) for key in arrays})
 
     def read(fields: Mapping[str, Field]) -> Iterator[Block]:
         for env in range(spec.num_envs):  # the store interleaves parallel envs
             yield from source.close_breaks(stream(ids[ids % spec.num_envs == env], fields))
 
+    columns = dict(spec.fields)
     return Source(
-        path,
-        "buffer",
-        len(ids),
-        row_bytes,
-        read,
-        dict(spec.fields),
-        spec.observation_space,
-        spec.action_space,
+        path, "buffer", len(ids), row_bytes, read, columns, spec.observation_space, spec.action_space
     )
 
 
@@ -65,7 +56,7 @@ def open_run(folder: Path) -> Source:
     return found
 
 
-def run_env(folder: Path) -> dict[str, Any] | None:
+def run_env(folder: Path) -> source.Json | None:
     with source.reading(folder, "config.yaml"):
         env = yaml.safe_load((folder / "config.yaml").read_bytes()).get("env")
         return dict(env) if env and env.get("id") else None

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import psutil
@@ -24,16 +25,32 @@ REWARD: Key = ("reward",)
 TERMINATED: Key = ("terminated",)
 TRUNCATED: Key = ("truncated",)
 
+Tree = np.ndarray | Mapping[str, "Tree"] | tuple["Tree", ...]  # shaped like a Dict or Tuple space
+Json = dict[str, Any]
+
 _BLOCK_BYTES = 1 << 21
+
+
+class Array(Protocol):
+    """An array that may still be on the disk: NumPy's, h5py's, or `arrays.Npy`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype: ...
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+
+
+Arrays = Mapping[str, Array]
 
 
 class Transitions(NamedTuple):
     """Consecutive transitions. Every array has a leading time axis."""
 
-    obs: Any
+    obs: Tree
     action: np.ndarray
     reward: np.ndarray
-    next_obs: Any
+    next_obs: Tree
     terminated: np.ndarray
     truncated: np.ndarray
     extras: dict[str, np.ndarray]
@@ -62,7 +79,7 @@ class Source:
     columns: dict[str, Field] = field(default_factory=dict)  # the extra columns on offer
     observation_space: Space | None = None
     action_space: Space | None = None
-    env: dict[str, Any] | None = None
+    env: Json | None = None
     reference_scores: tuple[float, float] | None = None
     warnings: list[str] = field(default_factory=list)
     files: dict[Path, int] = field(default_factory=dict)  # those read on every pass, with their `modified`
@@ -119,9 +136,8 @@ def successor(key: Key) -> Key:
 
 
 def with_following(blocks: Iterable[Block]) -> Iterator[tuple[Block, Block | None]]:
-    for block, following in itertools.pairwise(itertools.chain(blocks, [None])):
-        assert block is not None
-        yield block, following
+    pairs = itertools.pairwise(itertools.chain(blocks, [None]))
+    return ((block, following) for block, following in pairs if block is not None)
 
 
 def close_breaks(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -144,23 +160,32 @@ def _differs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.dtype != b.dtype:  # the same value, saved at two precisions, is no jump
         with np.errstate(all="ignore"):
             a, b = a.astype(np.float32), b.astype(np.float32)
-    found = np.zeros(len(a), bool)
-    if a.size:
-        found[np.flatnonzero(a.reshape(-1) != b.reshape(-1)) // (a.size // len(a))] = True
-    return found
+    return (a != b.reshape(a.shape)).any(axis=tuple(range(1, a.ndim)))
 
 
-def flatten(tree: Any, key: Key) -> dict[Key, Any]:
+def flatten(tree: Tree, key: Key = ()) -> dict[Key, np.ndarray]:
     """The leaves of nested dicts and tuples."""
-    if not isinstance(tree, dict | tuple):
-        return {key: tree}
-    parts = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    if not isinstance(tree, Mapping | tuple):
+        return {key: np.asarray(tree)}
+    parts = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
     return {inner: leaf for name, part in parts for inner, leaf in flatten(part, (*key, name)).items()}
 
 
-def nested_name(name: str, path: Key) -> str:
+def nested_name(key: Key) -> str:
     """The key in a file of a part of a Dict or Tuple, spelled as Minari does."""
-    return "/".join([name, *(f"_index_{part}" if isinstance(part, int) else part for part in path)])
+    return "/".join(f"_index_{part}" if isinstance(part, int) else part for part in key)
+
+
+def named(tree: Tree) -> dict[str, np.ndarray]:
+    return {nested_name(key): leaf for key, leaf in flatten(tree).items()}
+
+
+def row_bytes(*arrays: Array) -> int:
+    return sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays)
+
+
+def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
 
 
 def nested_path(name: str) -> Key:
@@ -171,7 +196,7 @@ def nested_path(name: str) -> Key:
     )
 
 
-def check_numbers(path: Path | str, name: str, array: Any) -> None:
+def check_numbers(path: Path | str, name: str, array: Array) -> None:
     if array.dtype.kind == "O":
         raise HarnessError(
             f"{path}: '{name}' holds pickled or ragged objects, which are never loaded, since unpickling can "

@@ -6,15 +6,11 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from harness import params, spaces
+from harness import spaces
 from harness.archive import Damaged
-from harness.datasets.source import Source, column_names, reading
+from harness.datasets.source import Json, Source, reading
 from harness.errors import HarnessError
-
-if TYPE_CHECKING:
-    from harness.datasets.dataset import Dataset
 
 VERSION = 1
 NAME = "replay_harness"  # of the HDF5 attribute, the .npz member, the BCQ side file and the Minari key
@@ -25,25 +21,12 @@ _TRUSTED_WRAPPER = re.compile(
 )
 
 
-def make(dataset: Dataset) -> str:
-    return json.dumps(
-        {
-            "version": VERSION,
-            "observation_space": spaces.to_json(dataset.observation_space),
-            "action_space": spaces.to_json(dataset.action_space),
-            "columns": list(column_names(dataset.stored_fields)),
-            "env": params.plain(dataset.env),
-            "reference_scores": dataset.reference_scores,
-        }
-    )
-
-
-def parse(path: Path | str, text: str | bytes | None) -> dict[str, Any]:
+def parse(path: Path | str, text: str | bytes | None) -> Json:
     """The record, or an empty one for a file that another program wrote."""
     if text is None:
         return {}
     with reading(path, f"its '{NAME}' record"):
-        record: dict[str, Any] = json.loads(text)
+        record: Json = json.loads(text)
         if not isinstance(record["version"], int):
             raise Damaged(f"{path} is damaged: it has no format version.")
         if record["version"] > VERSION:
@@ -54,7 +37,7 @@ def parse(path: Path | str, text: str | bytes | None) -> dict[str, Any]:
         return record
 
 
-def apply(record: Mapping[str, Any], source: Source) -> None:
+def apply(record: Json, source: Source) -> None:
     if not record:
         return
     with reading(source.path, f"its '{NAME}' record"):
@@ -66,7 +49,7 @@ def apply(record: Mapping[str, Any], source: Source) -> None:
             source.reference_scores = float(random), float(expert)
 
 
-def is_safe(env: Mapping[str, Any]) -> bool:
+def is_safe(env: Json) -> bool:
     """Whether building this env imports nothing that the data's author chose."""
     if not isinstance(env.get("id"), str) or not _PLAIN_ID.fullmatch(env["id"]):
         return False
@@ -77,7 +60,7 @@ def is_safe(env: Mapping[str, Any]) -> bool:
     return "${" not in str(env) and isinstance(wrappers, list) and all(map(_is_trusted, wrappers))
 
 
-def _is_trusted(wrapper: Any) -> bool:
+def _is_trusted(wrapper: object) -> bool:
     if isinstance(wrapper, Mapping):
         wrapper = wrapper.get("_target_")
     return isinstance(wrapper, str) and bool(_TRUSTED_WRAPPER.fullmatch(wrapper))

@@ -8,32 +8,44 @@ import json
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import gymnasium
 import numpy as np
 
-from harness import spaces
+from harness import params, spaces
 from harness.buffers.spec import Field
 from harness.datasets import arrays, minari_format, source, stamp
 from harness.datasets.dataset import Dataset
-from harness.datasets.source import Transitions
+from harness.datasets.source import Json, Transitions
 from harness.errors import HarnessError, require
 
 _D4RL_NAMES = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts", "infos")
 
 
+def _record(dataset: Dataset) -> str:
+    return json.dumps(
+        {
+            "version": stamp.VERSION,
+            "observation_space": spaces.to_json(dataset.observation_space),
+            "action_space": spaces.to_json(dataset.action_space),
+            "columns": list(source.column_names(dataset.stored_fields)),
+            "env": params.plain(dataset.env),
+            "reference_scores": dataset.reference_scores,
+        }
+    )
+
+
 def _d4rl_chunks(dataset: Dataset) -> Iterator[dict[str, np.ndarray]]:
     for chunk in dataset.chunks(dataset.stored_fields):
-        leaves = source.flatten(dict(zip(_D4RL_NAMES, chunk, strict=True)), ())
-        yield {source.nested_name(str(key[0]), key[1:]): array for key, array in leaves.items()}
+        yield source.named(dict(zip(_D4RL_NAMES, chunk, strict=True)))
 
 
 def hdf5(dataset: Dataset, path: Path) -> None:
     h5py = require("h5py", "data", "Writing HDF5")
     # From format 1.8 on, HDF5 has checksums on its own structure; Fletcher-32 adds them to the data.
     with h5py.File(path, "w", libver=("v108", "v108"), locking=False) as file:
-        file.attrs[stamp.NAME] = np.bytes_(stamp.make(dataset))
+        file.attrs[stamp.NAME] = np.bytes_(_record(dataset))
         start, stored = 0, {}
         for chunk in _d4rl_chunks(dataset):
             for name, array in chunk.items():
@@ -67,7 +79,7 @@ def npz(dataset: Dataset, path: Path) -> None:
             bundle.write(file, f"{name}.npy")
             file.unlink()
         with bundle.open(f"{stamp.NAME}.npy", "w") as member:
-            np.save(member, np.bytes_(stamp.make(dataset)))
+            np.save(member, np.bytes_(_record(dataset)))
 
 
 def _bcq_chunks(dataset: Dataset) -> Iterator[dict[str, np.ndarray]]:
@@ -75,7 +87,7 @@ def _bcq_chunks(dataset: Dataset) -> Iterator[dict[str, np.ndarray]]:
         # BCQ's own files cannot show a time limit after which the env restarts in the same state.
         core = (chunk.obs, chunk.action, chunk.next_obs, chunk.reward, ~chunk.terminated, chunk.truncated)
         found = {}
-        for name, array in zip((*arrays.BCQ_NAMES, "timeout"), core, strict=True):
+        for name, array in zip((*arrays.BCQ_NAMES, "timeout"), map(np.asarray, core), strict=True):
             if array.dtype.kind in "iu" and max(-int(array.min()), int(array.max())) > 2**53:
                 raise HarnessError(f"BCQ's float64 cannot hold the integers in '{name}'. Use --format d4rl.")
             found[name] = array.reshape(len(array), -1).astype(np.float64)
@@ -89,7 +101,7 @@ def bcq(dataset: Dataset, prefix: Path) -> None:
     for name, file in _npy_files(prefix.parent, len(dataset), _bcq_chunks(dataset)).items():
         file.rename(arrays.bcq_file(prefix, name))
     np.save(arrays.bcq_file(prefix, "ptr"), len(dataset))
-    arrays.bcq_file(prefix, stamp.NAME).write_text(stamp.make(dataset))
+    arrays.bcq_file(prefix, stamp.NAME).write_text(_record(dataset))
 
 
 def _episodes(chunks: Iterable[Transitions]) -> Iterator[Transitions]:
@@ -123,7 +135,7 @@ def _infos(extras: Mapping[str, np.ndarray], fields: Mapping[str, Field]) -> dic
     return infos
 
 
-def _env_spec(env: Mapping[str, Any] | None) -> str | None:
+def _env_spec(env: Json | None) -> str | None:
     """The env as Minari rebuilds it, unless our wrappers stood between it and the data."""
     if not env or env.get("wrappers") or env.get("frame_stack", 1) != 1:
         return None
@@ -143,12 +155,12 @@ def minari(dataset: Dataset, folder: Path, dataset_id: str) -> None:
     storage = minari_format.library("minari.dataset.minari_storage").MinariStorage.new(
         folder, dataset.observation_space, dataset.action_space, data_format="hdf5", jpeg_encoding=False
     )
-    metadata: dict[str, Any] = {
+    metadata: Json = {
         "dataset_id": dataset_id,
         "minari_version": minari_format.library().__version__,
-        stamp.NAME: stamp.make(dataset),
+        stamp.NAME: _record(dataset),
     }
-    if spec := _env_spec(json.loads(metadata[stamp.NAME])["env"]):
+    if spec := _env_spec(params.plain(dataset.env)):
         metadata["env_spec"] = spec
     if dataset.reference_scores:
         metadata["ref_min_score"], metadata["ref_max_score"] = dataset.reference_scores

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from harness.agents.base import Agent
-from harness.buffers import Batch, Spec
+from harness.buffers import Batch, Buffer, Spec
 from harness.config.schema import Config
 from harness.errors import HarnessError
 from harness.training.streams import stream
@@ -34,7 +34,7 @@ def return_priorities(returns: np.ndarray, base: float) -> np.ndarray:
     return (returns - returns.min()) / (np.ptp(returns) or 1.0) + base
 
 
-def fill(config: Config, agent: Agent, data: Dataset, buffer: Any) -> None:
+def fill(config: Config, agent: Agent, data: Dataset, buffer: Buffer) -> None:
     mean = np.mean(data.episode_returns)
     log.info(
         f"Dataset: {len(data):,} steps in {len(data.episode_returns):,} episodes, mean return {mean:.1f}."
@@ -68,7 +68,7 @@ def fill(config: Config, agent: Agent, data: Dataset, buffer: Any) -> None:
     agent.study(_batches(buffer))
 
 
-def _batches(buffer: Any) -> Iterator[Batch]:
+def _batches(buffer: Buffer) -> Iterator[Batch]:
     ids = buffer.ids()
     for first in range(0, len(ids), 4096):
         yield buffer.get(ids[first : first + 4096])
