@@ -1,6 +1,5 @@
 """Time and peak memory of loading a D4RL file into a buffer, against reading it with h5py alone.
 
-The targets: under twice h5py's time plus one second, and under twice the data's size in memory.
 Each measurement is a fresh process. Imports and the buffer's one-off kernel loading are left out of it.
 """
 
@@ -73,7 +72,7 @@ def main() -> None:
         parser.error("peak memory is read from /proc, so this needs Linux")
     if args.measure:
         return measure(*args.measure)
-    print("| file | data, MB | into | CPU, s | wall, s | target | peak, MB | target |\n" + "|---" * 8 + "|")
+    print("| file | data, MB | into | CPU, s | wall, s | peak, MB |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
         path, warm_up = Path(folder, "data.hdf5"), Path(folder, "small.hdf5")
         for successors in (True, False):
@@ -83,20 +82,7 @@ def main() -> None:
             for target in ("h5py", "uniform", "prioritized"):
                 command = [sys.executable, __file__, "--measure", str(path), str(warm_up), target]
                 seconds, cpu, peak = json.loads(subprocess.check_output(command))
-                if target == "h5py":
-                    allowed = 2 * seconds + 1
-                limits = ("", "") if target == "h5py" else (f"{allowed:.2f}", f"{2 * size:.0f}")
-                cells = (
-                    name,
-                    f"{size:.0f}",
-                    target,
-                    f"{cpu:.2f}",
-                    f"{seconds:.2f}",
-                    limits[0],
-                    f"{peak / 1e6:.0f}",
-                    limits[1],
-                )
-                print(f"| {' | '.join(cells)} |", flush=True)
+                print(f"| {name} | {size:.0f} | {target} | {cpu:.2f} | {seconds:.2f} | {peak / 1e6:.0f} |")
 
 
 if __name__ == "__main__":
