@@ -40,5 +40,5 @@ def write_group(root, buffer, scores, settings=(), **summary):
     return [write_run(root, seed, score, settings=settings, **summary) for seed, score in enumerate(scores)]
 
 
-def analysed(root, baseline=None):
-    return analyse(runs.find([root]), baseline)
+def analysed(root, baseline=None, **options):
+    return analyse(runs.find([root]), baseline, **options)

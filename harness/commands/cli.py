@@ -30,7 +30,7 @@ Off-policy reinforcement learning with swappable replay buffers.
   python -m harness eval RUN [--episodes N] [--video FILE]
   python -m harness collect RUN --steps N --out PATH [--noise X] [--format F]
   python -m harness dataset PATH [--out PATH --format F]       describe, or convert
-  python -m harness report FOLDER... [--out DIR] [--baseline KEY=VALUE]
+  python -m harness report FOLDER... [--measure final|area] [--baseline KEY=VALUE] [--label OLD=NEW]
 """
 
 

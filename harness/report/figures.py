@@ -1,4 +1,4 @@
-"""The report's figures. Layout is by fixed sizes in inches: Matplotlib's own would draw each one twice."""
+"""The report's figures."""
 
 from __future__ import annotations
 
@@ -6,110 +6,49 @@ import math
 import re
 import textwrap
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
-from matplotlib import style
+from matplotlib import colormaps, style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.patches import Rectangle
 
-from harness.report import stats
-from harness.report.analysis import ALL, Analysis
+from harness.report import layout, stats, wording
+from harness.report.analysis import ALL, Analysis, Row
 from harness.report.groups import Group
 from harness.report.runs import Run, Series
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers, after a grey for the baseline.
-_COLOURS = ("#555555", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a3fb0")
-_DASHES: tuple[Literal["-", "--", ":", "-."], ...] = ("-", "--", ":", "-.")
-_STYLE = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.titlesize": 10,
-    "axes.titley": 1.0,
-    "font.size": 9,
-    "grid.color": "#e8e8e8",
-    "lines.linewidth": 1.6,
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "text.parse_math": False,  # a dollar sign in a label is text
-    "text.usetex": False,
-}
-_WIDTH = 10.0
 _POINTS = 120
-DPI = 150
-DIAGNOSED = 6  # envs whose diagnostics are drawn; the tables cover all
-
-
-def colour(analysis: Analysis, group: Group) -> str:
-    return _COLOURS[analysis.groups.index(group) % len(_COLOURS)]
+_DPI = 150
+_DIAGNOSED = 6  # envs whose diagnostics are drawn; the tables cover all
+_SWEEPS = 18  # panels
+_FULL_COLOUR = 0.6  # the difference in normalised score that the deepest colour stands for
 
 
 def draw(analysis: Analysis, out: Path) -> dict[str, Path]:
-    """Save each figure as PNG and PDF. Returns the PNGs: "steps", "time", "final" and "diagnostics ENV"."""
+    """Save each figure as PNG and PDF. Returns the PNGs, by the names that the page knows them by."""
     saved = {}
 
     def save(key: str, name: str, figure: Figure | None) -> None:
         if figure:
             saved[key] = out / f"{name}.png"
-            figure.savefig(saved[key], dpi=DPI)
+            figure.savefig(saved[key], dpi=_DPI)
             figure.savefig(out / f"{name}.pdf", metadata={"CreationDate": None})
 
-    with style.context(_STYLE), warnings.catch_warnings():
+    with style.context(layout.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         save("steps", "curves_steps", _curves(analysis, by_time=False))
         save("time", "curves_time", _curves(analysis, by_time=True))
         save("final", "final_returns", _finals(analysis))
-        for index, env in enumerate(list(analysis.envs)[:DIAGNOSED], 1):
+        save("matrix", "tasks_by_methods", _matrix(analysis))
+        save("sensitivity", "sensitivity", _sensitivity(analysis))
+        for index, env in enumerate(list(analysis.envs)[:_DIAGNOSED], 1):
             name = re.sub(r"[^A-Za-z0-9-]+", "_", env)[:60]
             save(f"diagnostics {env}", f"diagnostics_{index}_{name}", _diagnostics(analysis, env))
     return saved
-
-
-def _tick(value: float, _: int) -> str:
-    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= size:
-            return f"{value / size:.5g}{suffix}"
-    return f"{value:.5g}"
-
-
-def _line(analysis: Analysis, group: Group) -> Line2D:
-    dashes = _DASHES[analysis.groups.index(group) // len(_COLOURS) % len(_DASHES)]
-    return Line2D([], [], linewidth=2.5, color=colour(analysis, group), linestyle=dashes)
-
-
-def _panels(analysis: Analysis, titles: Sequence[str], height: float = 0) -> tuple[Figure, list[Axes]]:
-    """A grid of titled axes above a legend of the groups."""
-    groups = [group for group in analysis.groups if group.envs]
-    labels = [textwrap.fill(group.label, 120) for group in groups]
-    across = max(1, min(len(groups), int(_WIDTH / (0.7 + 0.068 * max(map(len, labels))))))
-    legend = 0.15 + 0.2 * math.ceil(sum(label.count("\n") + 1 for label in labels) / across)
-    columns = 2 if len(titles) == 4 else min(len(titles), 3)
-    rows, width = math.ceil(len(titles) / columns), _WIDTH / columns
-    height = height or (4.2, 3.2, 2.6)[columns - 1]
-    total = rows * height + legend
-    figure, panels = Figure((_WIDTH, total)), []
-    for index, title in enumerate(titles):
-        row, column = divmod(index, columns)
-        left, bottom = column * width + 0.7, total - (row + 1) * height + 0.5
-        axes = figure.add_axes(
-            (left / _WIDTH, bottom / total, (width - 0.9) / _WIDTH, (height - 0.95) / total)
-        )
-        axes.set_title(textwrap.fill(title, int(11 * width)))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(8 - columns, steps=[1, 2, 2.5, 5, 10]))
-            axis.set_major_formatter(FuncFormatter(_tick))
-        # Fixed label positions spare a measurement of every tick.
-        axes.xaxis.set_label_coords(0.5, -0.27 / (height - 0.95))
-        axes.yaxis.set_label_coords(-0.5 / (width - 0.9), 0.5)
-        panels.append(axes)
-    handles = [_line(analysis, group) for group in groups]
-    figure.legend(handles, labels, loc="lower center", ncols=across, frameon=False)
-    return figure, panels
 
 
 def _series(runs: Sequence[Run], tag: str, by_time: bool = False) -> list[Series]:
@@ -134,13 +73,21 @@ def align(series: Sequence[Series]) -> tuple[np.ndarray, np.ndarray]:
     return grid, np.stack([np.interp(grid, x, y) for x, y in series], 1)
 
 
-def _plot(axes: Axes, series: Sequence[Series], line: Line2D, *, band: bool) -> None:
+def _plot(axes: Axes, series: Sequence[Series], analysis: Analysis, group: Group) -> None:
     if series:
         grid, values = align(series)
-        marker = "o" if len(grid) == 1 else ""
-        axes.plot(grid, stats.iqm(values), marker=marker, ls=line.get_linestyle(), color=line.get_color())
-        if band and len(series) >= stats.MIN_SEEDS:
-            axes.fill_between(grid, *stats.band(values), color=line.get_color(), alpha=0.15, linewidth=0)
+        line = layout.line(analysis, group)
+        if len(series) >= stats.MIN_SEEDS:
+            limits = stats.band(values, analysis.trim).clip(values.min(), values.max())
+            axes.fill_between(grid, *limits, color=line.get_color(), alpha=0.15, linewidth=0)
+        if len(grid) == 1:
+            line.set_markevery(None)
+            line.set_data(grid, stats.centre(values, analysis.trim))
+        else:  # a marker can only sit on a point of the line
+            fine = np.union1d(grid, np.linspace(grid[0], grid[-1], _POINTS))
+            line.set_data(fine, np.interp(fine, grid, stats.centre(values, analysis.trim)))
+        axes.add_line(line)
+        axes.autoscale_view()
 
 
 def _step_unit(analysis: Analysis, env: str) -> str:
@@ -158,11 +105,11 @@ def _curves(analysis: Analysis, *, by_time: bool) -> Figure | None:
     found = {name: curves for name, curves in found.items() if any(curves.values())}
     if not found:
         return None
-    figure, panels = _panels(analysis, list(found))
+    figure, panels = layout.grid(analysis, list(found))
     for axes, (name, curves) in zip(panels, found.items(), strict=True):
         env = analysis.envs[name]
         for group, series in curves.items():
-            _plot(axes, series, _line(analysis, group), band=True)
+            _plot(axes, series, analysis, group)
         low, high = axes.get_ylim()
         if 2 * low - high < env.threshold < 2 * high - low:  # one further off would flatten the curves
             axes.axhline(env.threshold, color="#999999", linewidth=0.8, linestyle=(0, (4, 3)))
@@ -176,21 +123,89 @@ def _finals(analysis: Analysis) -> Figure | None:
     found = {env: rows for env, rows in found.items() if rows}
     if not found:
         return None
-    figure, panels = _panels(analysis, list(found), 1.2 + 0.25 * max(map(len, found.values())))
+    figure, panels = layout.grid(analysis, list(found), 1.2 + 0.25 * max(map(len, found.values())))
     for axes, (env, rows) in zip(panels, found.items(), strict=True):
         for place, row in enumerate(rows):
-            shade = colour(analysis, row.group)
+            shade = layout.colour(analysis, row.group)
             spread = np.linspace(-0.2, 0.2, len(row.scores) + 2)[1:-1]  # so that equal scores all show
             axes.plot(
                 row.scores, place + spread, "o", color=shade, markersize=3, alpha=0.7, markeredgewidth=0
             )
             axes.plot(
-                row.final[1:], [place] * 2, color=shade, linewidth=11, alpha=0.25, solid_capstyle="butt"
+                row.centre[1:], [place] * 2, color=shade, linewidth=11, alpha=0.25, solid_capstyle="butt"
             )
-            axes.plot(row.final.value, place, "|", color=shade, markersize=14, markeredgewidth=2)
+            axes.plot(row.centre.value, place, "|", color=shade, markersize=14, markeredgewidth=2)
         axes.set(ylim=(len(rows) - 0.4, -0.6), yticks=[])
-        axes.set_xlabel("normalised final return" if env == ALL else "final return")
+        axes.set_xlabel("normalised " * (env == ALL) + wording.measure(analysis, env))
         axes.spines["left"].set_visible(False)
+    return figure
+
+
+def _matrix(analysis: Analysis) -> Figure | None:
+    """A cell for each group and env: a baseline's normalised score, or a group's difference from it."""
+    envs = sorted(analysis.rows, key=lambda env: env == ALL)
+    if len(envs) < 2 or not analysis.verdicts:
+        return None
+    rows = {(row.group, row.env): row for found in analysis.rows.values() for row in found if len(row.scores)}
+
+    def normalised(row: Row | None) -> float:
+        if row is None:
+            return math.nan
+        centre = np.array(row.centre.value)
+        return float(centre if row.env == ALL else analysis.envs[row.env].normalise(centre))
+
+    labels = [textwrap.fill(group.label, 44) for group in analysis.groups]
+    left = 0.3 + 0.07 * max(len(line) for label in labels for line in label.splitlines())
+    width = max(layout.WIDTH, left + 0.7 * len(envs))
+    titles = [textwrap.fill(env, max(int(12 * (width - left) / len(envs)), 8)) for env in envs]
+    top = 0.25 + 0.16 * max(title.count("\n") + 1 for title in titles)
+    height = top + 0.1 + len(labels) * (0.14 + 0.16 * max(label.count("\n") + 1 for label in labels))
+    figure = Figure((width, height))
+    axes = figure.add_axes((left / width, 0.1 / height, 1 - (left + 0.1) / width, 1 - (top + 0.1) / height))
+    for (group, env), row in rows.items():
+        shade: str | tuple[float, ...] = "#e4e4e4"
+        value, text, mark = 0.0, f"{normalised(row):.2f}", ""
+        if whole := analysis.verdicts.get(group):
+            value = normalised(row) - normalised(rows.get((whole.baseline, env)))
+            if analysis.procedure and (found := analysis.verdict(row)):
+                value, mark = found.difference.value, {"better": " ▲", "worse": " ▼"}.get(found.outcome, "")
+            if math.isnan(value):
+                continue
+            text, shade = f"{value:+.2f}{mark}", colormaps["RdBu"](0.5 + value / _FULL_COLOUR / 2)
+        x, y = envs.index(env), analysis.groups.index(group)
+        axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=shade, edgecolor="white", linewidth=2))
+        ink = "white" if abs(value) > 0.55 * _FULL_COLOUR else "black"
+        axes.text(x, y, text, ha="center", va="center", color=ink, weight="bold" if mark else "normal")
+    axes.set(xlim=(-0.5, len(envs) - 0.5), ylim=(len(labels) - 0.5, -0.5), frame_on=False)
+    axes.set_xticks(range(len(envs)), titles)
+    axes.set_yticks(range(len(labels)), labels)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.grid(False)
+    return figure
+
+
+def _sensitivity(analysis: Analysis) -> Figure | None:
+    found = defaultdict(list)
+    for sweep in analysis.sweeps:
+        found[sweep.key, sweep.env].append(sweep)
+    if not (shown := list(found)[:_SWEEPS]):
+        return None
+    figure, panels = layout.grid(analysis, [env for _, env in shown], 2.6)
+    for axes, (key, env) in zip(panels, shown, strict=True):
+        values = sorted({value for sweep in found[key, env] for value in sweep.scores})
+        for sweep in found[key, env]:
+            line = layout.line(analysis, sweep.group)
+            line.set_data(*zip(*sorted(sweep.scores.items()), strict=True))
+            line.set_markevery(None)
+            axes.add_line(line)
+        if values[0] > 0 and values[-1] >= 8 * values[0]:
+            axes.set_xscale("log")
+            axes.minorticks_off()
+        ticks = values[:: math.ceil(len(values) / 6)]
+        axes.set_xticks(ticks, [f"{value:.3g}" for value in ticks])
+        axes.autoscale_view()
+        axes.set_xlabel(key)
+        axes.set_ylabel("normalised score" if env == ALL else wording.measure(analysis, env))
     return figure
 
 
@@ -198,9 +213,9 @@ def _diagnostics(analysis: Analysis, env: str) -> Figure | None:
     tags = sorted({tag for row in analysis.rows[env] for tag in row.diagnostics})
     if not tags:
         return None
-    figure, panels = _panels(analysis, tags, 2.4)
+    figure, panels = layout.grid(analysis, tags, 2.4)
     for axes, tag in zip(panels, tags, strict=True):
         for group in analysis.groups:
-            _plot(axes, _series(group.scored(env), tag), _line(analysis, group), band=False)
+            _plot(axes, _series(group.scored(env), tag), analysis, group)
         axes.set_xlabel(_step_unit(analysis, env))
     return figure

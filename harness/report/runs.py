@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +20,15 @@ from harness.config.schema import flatten
 from harness.errors import HarnessError
 
 _STATUSES = ("running", "finished", "interrupted", "failed")
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Reads 1e-3 as a number, as a run does and plain YAML does not."""
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
+)
 
 
 class Series(NamedTuple):
@@ -30,16 +39,48 @@ class Series(NamedTuple):
 @dataclass(eq=False)
 class Run:
     path: Path
-    status: str  # the summary's, or "unreadable", "no score" or "duplicate". Only "finished" runs are scored
+    status: str  # the summary's, or "unreadable", "no score" or "duplicate". Only "finished" runs have scores
     reason: str = ""  # why it is not scored
     config: dict[str, str] = field(default_factory=dict)  # dotted keys; values as on a command line
     summary: dict[str, object] = field(default_factory=dict)
     metrics: dict[str, Series] = field(default_factory=dict)  # by step
     notes: list[str] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)  # the config, as grouping completes it
 
     @property
     def seed(self) -> str:
         return self.config.get("seed", "")
+
+    @property
+    def estimated(self) -> bool:
+        """Whether it had no env, so that its score is an estimate from its dataset."""
+        return self.config.get("env.id") == "null"
+
+    @property
+    def final(self) -> float:
+        return self.number("estimated_return" if self.estimated else "final_return")
+
+    @property
+    def failed(self) -> bool:
+        """Whether it crashed, or ended on a return that is no finite number."""
+        diverged = self.status == "no score" and isinstance(self.summary.get("final_return"), float)
+        return self.status == "failed" or diverged
+
+    @property
+    def budget(self) -> float:
+        """The env steps that it was allowed."""
+        may_stop = any(self.config.get(key, "null") != "null" for key in ("stop.at", "stop.patience"))
+        return as_number(self.config.get("steps", "")) if may_stop else self.number("steps")
+
+    @property
+    def updates(self) -> float:
+        return self.number("updates")
+
+    @property
+    def seconds(self) -> float:
+        """The wall time of its training, without start-up and evaluation."""
+        clock = self.metrics.get("time/elapsed")
+        return float(clock.y.max()) if clock else math.nan
 
     def number(self, name: str) -> float:
         """A field of the summary, or NaN."""
@@ -58,6 +99,14 @@ def finite(value: object) -> float:
     return float(value) if abs(value) < 1e300 else math.nan
 
 
+def as_number(text: str) -> float:
+    """A config value if it is a finite number, else NaN."""
+    try:
+        return finite(float(text))
+    except ValueError:
+        return math.nan
+
+
 def printable(text: str) -> str:
     """The text with anything that would steer a terminal, or cannot be encoded, spelled as an escape."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
@@ -74,6 +123,10 @@ def spell(value: object) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return str(int(value))
     return printable(str(value))
+
+
+def spelled(config: Mapping[str, object]) -> dict[str, str]:
+    return {printable(key): spell(value) for key, value in flatten(config).items()}
 
 
 def find(folders: Sequence[Path]) -> list[Run]:
@@ -107,8 +160,7 @@ def read(path: Path) -> Run:
     run = Run(path, "unreadable")
     try:
         if (path / "config.yaml").exists():
-            flat = flatten(_mapping(path / "config.yaml"))
-            run.config = {printable(key): spell(value) for key, value in flat.items()}
+            run.config = spelled(_mapping(path / "config.yaml"))
         summary = _mapping(path / "summary.json")
         archive.check_version("run", summary.get("version"), path / "summary.json")
         if summary.get("status") not in _STATUSES:
@@ -124,8 +176,11 @@ def read(path: Path) -> Run:
         lines = str(summary.get("error") or "").strip().splitlines()
         steps = run.number("steps")
         run.reason = printable(" ".join(lines)) or (f"at step {steps:,.0f}" if steps >= 0 else "")
-    elif math.isnan(run.number("final_return")):
+    elif math.isnan(run.final):
         run.status, run.reason = "no score", f"final_return is {summary.get('final_return')!r}."
+        if run.estimated:
+            problem = summary.get("estimate_problem") or "Make one with: eval RUN --dataset PATH"
+            run.reason = printable(f"It has no env and no estimate. {problem}")
     else:
         _read_metrics(run)
     return run
@@ -139,10 +194,10 @@ def _text(path: Path) -> str:
 def _mapping(path: Path) -> dict[str, object]:
     try:
         text = _text(path)
-        value = json.loads(text) if path.suffix == ".json" else yaml.load(text, _LOADER)
+        value = json.loads(text) if path.suffix == ".json" else yaml.load(text, _Loader)
     except OSError as error:
         raise HarnessError(f"Cannot read {path.name}: {error.strerror}.") from error
-    except (ValueError, yaml.YAMLError) as error:
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise HarnessError(f"{path.name} is damaged: {' '.join(str(error).split())}") from error
     if not isinstance(value, dict):
         raise HarnessError(f"{path.name} is damaged: it holds no keys and values.")

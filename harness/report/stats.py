@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 ALPHA = 0.05
 MIN_SEEDS = 3  # below this there is no interval and no verdict
-_RESAMPLES = 5_000
+IQM = 0.25  # the share that the interquartile mean trims at each end
+_RESAMPLES = 2_000
+_PERMUTATIONS = 20_000
 _EXACT = 60  # the most runs of one env whose permutations are counted rather than drawn
 _LATTICE = 5_000
 
@@ -25,63 +28,144 @@ class Estimate(NamedTuple):
     high: float = math.nan
 
 
-def iqm(values: np.ndarray) -> np.ndarray:
-    """The mean over the last axis, without its lowest and highest quarters."""
+UNKNOWN = Estimate()
+
+
+def _trimmed(size: int, trim: float) -> int:
+    return int(size * trim)
+
+
+def centre(values: np.ndarray, trim: float = IQM) -> np.ndarray:
+    """The mean over the last axis, without a share ``trim`` of the values at each end."""
     size = values.shape[-1]
-    return np.sort(values)[..., size // 4 : size - size // 4].mean(-1)
+    cut = _trimmed(size, trim)
+    return np.sort(values)[..., cut : size - cut].mean(-1)
 
 
-def pooled_iqm(envs: Scores) -> np.ndarray:
-    """The IQM of all the scores, with each env weighing the same however many seeds it has."""
-    values = np.concatenate(envs, -1)
-    weights = np.concatenate([np.full(env.shape[-1], 1 / len(envs) / env.shape[-1]) for env in envs])
-    order, cut = np.argsort(values), len(weights) // 4 / len(weights)
+def _weights(envs: Scores) -> np.ndarray:
+    return np.concatenate([np.full(env.shape[-1], 1 / len(envs) / env.shape[-1]) for env in envs])
+
+
+def _kept(values: np.ndarray, weights: np.ndarray, trim: float) -> tuple[np.ndarray, np.ndarray]:
+    """The values in order, and how much of each one's weight survives the trimming."""
+    order, cut = np.argsort(values), _trimmed(len(weights), trim) / len(weights)
     kept = np.diff(np.cumsum(weights[order], -1).clip(cut, 1 - cut), prepend=cut)
-    return (kept * np.take_along_axis(values, order, -1)).sum(-1) / kept.sum(-1)
+    return np.take_along_axis(values, order, -1), kept
 
 
-def _draws(rng: np.random.Generator, size: int, resamples: int = _RESAMPLES) -> np.ndarray:
-    return rng.integers(size, size=(resamples, size))
+def pooled(envs: Scores, trim: float = IQM) -> np.ndarray:
+    """The centre of all the scores, with each env weighing the same however many seeds it has."""
+    values, kept = _kept(np.concatenate(envs, -1), _weights(envs), trim)
+    return (kept * values).sum(-1) / kept.sum(-1)
 
 
-def _percentiles(resampled: np.ndarray) -> np.ndarray:
-    return np.quantile(resampled, [ALPHA / 2, 1 - ALPHA / 2], axis=-1)
+def _variance(values: np.ndarray, trim: float) -> tuple[np.ndarray, int]:
+    """The variance of a trimmed mean over the last axis, and its degrees of freedom (Yuen 1974)."""
+    size, ordered = values.shape[-1], np.sort(values)
+
+    def winsorised(cut: int) -> np.ndarray:
+        spread = ordered.clip(ordered[..., cut, None], ordered[..., size - 1 - cut, None]).var(-1)
+        return spread * size / (size - 2 * cut) / (size - 2 * cut - 1)
+
+    # The middle half of a few seeds can be narrow by luck, so the middle four fifths set a floor.
+    cut = _trimmed(size, trim)
+    return np.maximum(winsorised(cut), winsorised(min(cut, size // 10))), size - 2 * cut - 1
 
 
-def iqm_interval(envs: Scores) -> Estimate:
-    """The pooled IQM with a percentile bootstrap that redraws seeds within each env."""
-    value = float(pooled_iqm(envs))
+def _combined(parts: Sequence[tuple[np.ndarray, int]]) -> tuple[float, float]:
+    """The standard error of a sum of independent terms, and its degrees of freedom (Satterthwaite)."""
+    variances, freedoms = np.array(parts, float).T
+    if not (total := variances.sum()):
+        return 0.0, freedoms.sum()
+    return math.sqrt(total), 1 / ((variances / total) ** 2 / freedoms).sum()
+
+
+def t_quantile(freedom: float, alpha: float = ALPHA) -> float:
+    """How many standard errors a two-sided interval reaches."""
+    return float(-special.stdtrit(freedom, alpha / 2))
+
+
+def _resampled(rng: np.random.Generator, values: np.ndarray, times: int = _RESAMPLES) -> np.ndarray:
+    """``[..., times, seeds]`` from ``[..., seeds]``."""
+    return np.sort(values)[..., rng.integers(values.shape[-1], size=(times, values.shape[-1]))]
+
+
+def _wider(value: np.ndarray, reach: np.ndarray | float, resampled: np.ndarray) -> np.ndarray:
+    """Each end from the t interval or the bootstrap, whichever lies further out.
+
+    The bootstrap is far too narrow for a few seeds, and the t interval is blind to a trimmed second peak.
+    """
+    low, high = np.quantile(resampled, [ALPHA / 2, 1 - ALPHA / 2], axis=-1)
+    return np.array([np.minimum(low, value - reach), np.maximum(high, value + reach)])
+
+
+def interval(envs: Scores, trim: float = IQM) -> Estimate:
+    """The pooled centre. Its interval treats the envs as fixed, and the seeds within each as random."""
+    value = pooled(envs, trim)
     if min(map(len, envs)) < MIN_SEEDS:
-        return Estimate(value)
+        return Estimate(float(value))
+    if len(envs) == 1:
+        variance, freedom = _variance(envs[0], trim)
+        reach = t_quantile(freedom) * math.sqrt(variance)
+    else:
+        values, kept = _kept(np.concatenate(envs), _weights(envs), trim)
+        ends = values[kept > 1e-12][[0, -1]]
+        error, freedoms = _combined([_variance(env.clip(*ends), 0) for env in envs])
+        reach = t_quantile(freedoms * kept.sum()) * error / len(envs) / kept.sum()
     rng = np.random.default_rng(0)
-    return Estimate(value, *_percentiles(pooled_iqm([np.sort(env)[_draws(rng, len(env))] for env in envs])))
+    resampled = pooled([_resampled(rng, env) for env in envs], trim)
+    return Estimate(float(value), *_wider(value, reach, resampled))
 
 
-def band(curves: np.ndarray) -> np.ndarray:
-    """Pointwise bootstrap limits ``[2, points]`` of the IQM of ``[points, seeds]``."""
-    return _percentiles(iqm(curves[:, _draws(np.random.default_rng(0), curves.shape[1], 500)]))
+def band(curves: np.ndarray, trim: float = IQM) -> np.ndarray:
+    """Pointwise limits ``[2, points]`` of the centre of ``[points, seeds]``."""
+    variance, freedom = _variance(curves, trim)
+    resampled = centre(_resampled(np.random.default_rng(0), curves, 200), trim)
+    return _wider(centre(curves, trim), t_quantile(freedom) * np.sqrt(variance), resampled)
 
 
 def improvement(ours: Scores, theirs: Scores) -> Estimate:
     """The chance that one of our runs beats one of theirs, on an env picked at random. A tie counts half."""
     wins = [(x[:, None] > y) + 0.5 * (x[:, None] == y) for x, y in zip(ours, theirs, strict=True)]
-    value = float(np.mean([table.mean() for table in wins]))
-    if min(min(table.shape) for table in wins) < MIN_SEEDS:
+    value, seeds = float(np.mean([table.mean() for table in wins])), [min(table.shape) for table in wins]
+    if min(seeds) < MIN_SEEDS:
         return Estimate(value)
+    # Whatever the two spreads, it varies no more than a share of the smaller group's seeds does (Birnbaum and
+    # Klose 1957). So it gets Wilson's interval for that share.
+    pull = t_quantile(math.inf) ** 2 * sum(1 / n for n in seeds) / len(seeds) ** 2
+    middle, reach = value + pull / 2, math.sqrt(pull * value * (1 - value) + pull**2 / 4)
+    return Estimate(value, max((middle - reach) / (1 + pull), 0), min((middle + reach) / (1 + pull), 1))
+
+
+def difference(ours: Scores, theirs: Scores) -> tuple[Estimate, float]:
+    """Our IQM less theirs, averaged over the envs, and its two-sided p-value. Spreads may differ (Yuen)."""
+    value = np.mean([centre(x) - centre(y) for x, y in zip(ours, theirs, strict=True)])
+    if min(map(len, (*ours, *theirs))) < MIN_SEEDS:
+        return Estimate(float(value)), 1.0
+    error, freedom = _combined([_variance(scores, IQM) for scores in (*ours, *theirs)])
+    error /= len(ours)
     rng = np.random.default_rng(0)
-
-    def shares(size: int) -> np.ndarray:
-        return rng.multinomial(size, np.full(size, 1 / size), _RESAMPLES) / size
-
-    resampled = [(shares(table.shape[0]) @ table * shares(table.shape[1])).sum(-1) for table in wins]
-    return Estimate(value, *_percentiles(np.mean(resampled, 0)))
+    x, y = (np.mean([centre(_resampled(rng, env)) for env in side], 0) for side in (ours, theirs))
+    by_t = 2 * special.stdtr(freedom, -abs(value) / error) if error else 0.0
+    p = min(max(by_t, 2 * np.mean((x - y) * value <= 0)), 1)
+    return Estimate(float(value), *_wider(value, t_quantile(freedom) * error, x - y)), float(p)
 
 
 def p_value(ours: Scores, theirs: Scores) -> float:
+    """The evidence for a verdict: two tests must both find a difference, in the same direction.
+
+    The rank test is exact for equal methods, however few the seeds, but takes a wider spread for a shift.
+    Yuen's test allows for the spread, but is only approximate.
+    """
+    shift, p = difference(ours, theirs)
+    agree = shift.value * (improvement(ours, theirs).value - 0.5) > 0
+    return max(p, rank_test(ours, theirs)) if agree else 1.0
+
+
+def rank_test(ours: Scores, theirs: Scores) -> float:
     """A two-sided test of the probability of improvement, which swaps runs between groups within each env.
 
-    On one env it is the Mann-Whitney test, exact with ties. Verdicts rest on it, and not on the bootstrap,
-    because it keeps its error rate however few the seeds.
+    On one env it is the Mann-Whitney test, exact with ties.
     """
     # Each env's probability goes on one lattice of whole numbers, so that their sum is a convolution.
     lattice = min(math.lcm(*(2 * len(x) * len(y) for x, y in zip(ours, theirs, strict=True))), _LATTICE)
@@ -101,7 +185,7 @@ def p_value(ours: Scores, theirs: Scores) -> float:
 def _rank_sums(ranks: np.ndarray, n: int) -> np.ndarray:
     """How many choices of n of the ranks have each sum."""
     if len(ranks) > _EXACT:
-        shuffled = np.random.default_rng(0).permuted(np.tile(ranks, (4 * _RESAMPLES, 1)), axis=1)
+        shuffled = np.random.default_rng(0).permuted(np.tile(ranks, (_PERMUTATIONS, 1)), axis=1)
         return np.bincount(np.append(shuffled[:, :n].sum(1), ranks[:n].sum()))
     ways = np.zeros((n + 1, ranks.sum() + 1))
     ways[0, 0] = 1

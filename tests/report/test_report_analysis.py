@@ -1,3 +1,4 @@
+import json
 import math
 import shutil
 
@@ -80,7 +81,7 @@ def test_verdicts(tmp_path, ours, theirs, outcome):
 
 def test_more_comparisons_need_more_evidence(tmp_path):
     write_group(tmp_path, "uniform", [1, 2, 3, 4])
-    write_group(tmp_path, "mine", [6, 7, 8, 9])
+    write_group(tmp_path, "mine", [66, 67, 68, 69])
     write_group(tmp_path, "other", [1, 2, 3, 4])
     found, _ = analysed(tmp_path).verdicts.values()
     assert (found.outcome, found.p_value, found.seeds_needed) == ("too few seeds", pytest.approx(4 / 70), 5)
@@ -136,6 +137,170 @@ def test_envs_are_normalised_before_they_are_pooled(tmp_path):
         write_group(tmp_path, buffer, [b] * 3, {"env.id": "B-v0"}, curve=[-1700, b])
     write_group(tmp_path, "partial", [0], {"env.id": "A-v0"})
     base, mine = analysed(tmp_path).rows[ALL]
-    assert (base.final.value, mine.final.value) == pytest.approx(((0.25 + 0.5) / 2, (0.5 + 1) / 2))
+    assert (base.centre.value, mine.centre.value) == pytest.approx(((0.25 + 0.5) / 2, (0.5 + 1) / 2))
     assert outcomes(tmp_path)["buffer=mine"] == "better"
     assert "lack of a score on one: buffer=partial" in warnings(tmp_path)
+
+
+def sentence(root, **options):
+    analysis = analysed(root, **options)
+    return " ".join(wording.verdict(analysis, found) for found in analysis.verdicts.values())
+
+
+# A killed process leaves its run as "running".
+@pytest.mark.parametrize(
+    "lost", [{"status": "failed"}, {"final_return": math.nan}, {"status": "running"}, {"version": 99}]
+)
+def test_losing_its_worst_runs_does_not_make_a_group_better(tmp_path, lost):
+    write_group(tmp_path, "uniform", range(100, 120))
+    for seed in range(20):
+        write_run(tmp_path, seed, 100 + seed, settings={"buffer.name": "mine"}, **(lost if seed < 12 else {}))
+    assert outcomes(tmp_path)["buffer=mine"] in ("no clear difference", "worse")
+
+
+def test_failed_runs_score_the_lowest_return_unless_the_seed_was_run_again(tmp_path):
+    write_group(tmp_path, "uniform", range(100, 106))
+    write_group(tmp_path, "mine", [None] * 6, status="failed")
+    assert outcomes(tmp_path) == {"buffer=mine": "worse"}
+    assert "-102 [" in sentence(tmp_path)  # the curves start at 0
+    assert "counting 6 of its 6 runs as failed" in sentence(tmp_path)
+    write_group(tmp_path, "mine", range(200, 206))
+    assert outcomes(tmp_path) == {"buffer=mine": "better"}
+
+
+def test_one_unfinished_seed_does_not_hide_a_clear_result(tmp_path):
+    write_group(tmp_path, "uniform", range(20))
+    write_group(tmp_path, "mine", range(100, 119))
+    write_run(tmp_path, 19, None, settings={"buffer.name": "mine"}, status="running")
+    assert outcomes(tmp_path) == {"buffer=mine": "better"}
+
+
+def test_more_steps_get_no_verdict_and_more_updates_are_said(tmp_path):
+    write_group(tmp_path, "uniform", range(6))
+    write_group(tmp_path, "long", range(50, 56), steps=2000)
+    write_group(tmp_path, "busy", range(50, 56), updates=200)
+    assert outcomes(tmp_path) == {"buffer=busy": "better", "buffer=long": "unequal budgets"}
+    assert "with 4 times the updates" in sentence(tmp_path)
+
+
+def test_a_run_that_stopped_early_keeps_its_budget_and_its_last_return(tmp_path):
+    stopping = {"steps": 400, "stop.at": 10}
+    write_run(tmp_path, 0, 10, settings=stopping, curve=[0, 0, 0, 0, 10], steps=400)
+    write_run(tmp_path, 0, 10, settings={**stopping, "buffer.name": "mine"}, curve=[0, 10], steps=100)
+    assert [row.area for row in analysed(tmp_path).rows["CartPole-v1"]] == [1.25, 8.75]
+    assert outcomes(tmp_path) == {"buffer=mine": "too few seeds"}
+
+
+def test_the_area_tells_apart_methods_that_end_alike(tmp_path):
+    for seed in range(6):
+        write_run(tmp_path, seed, 500, curve=[0, 100 + seed, 500])
+        write_run(tmp_path, seed, 500, curve=[0, 400 + seed, 500], settings={"buffer.name": "mine"})
+    assert outcomes(tmp_path) == {"buffer=mine": "no clear difference"}
+    [found] = analysed(tmp_path, measure="area").verdicts.values()
+    assert (found.outcome, found.difference.value) == ("better", 150)
+
+
+def test_a_later_first_evaluation_does_not_flatter_the_area(tmp_path):
+    write_run(tmp_path, 0, 30, curve=[0, 10, 20, 30])
+    write_run(tmp_path, 0, 30, curve=[None, None, 20, 30], settings={"buffer.name": "mine"})
+    assert [row.area for row in analysed(tmp_path).rows["CartPole-v1"]] == [25, 25]
+
+
+def test_the_area_of_runs_without_curves_is_refused(tmp_path):
+    write_run(tmp_path, 0, 30, curve=[30])
+    with pytest.raises(HarnessError, match="needs curves"):
+        analysed(tmp_path, measure="area")
+
+
+@pytest.mark.parametrize("others", [[], ["prioritized"]])
+def test_another_agent_on_uniform_replay_is_judged(tmp_path, others):
+    for buffer in ("uniform", *others):
+        write_group(tmp_path, buffer, range(6), {"agent.lr": 0.1})
+    write_group(tmp_path, "uniform", range(50, 56), {"agent.name": "aaa", "agent.lr": 0.2})
+    found = next(iter(analysed(tmp_path).verdicts.values()))
+    assert [side.settings["agent.name"] for side in (found.group, found.baseline)] == ["aaa", "dqn"]
+    assert (found.outcome, found.baseline.settings.get("buffer.name", "uniform")) == ("better", "uniform")
+    assert "agent.lr (0.2 against 0.1)" in warnings(tmp_path)
+    assert "agent.lr=0.2, agent.name=aaa" in dict(wording.settings(analysed(tmp_path)))[found.group.label]
+
+
+def test_an_extended_run_is_no_duplicate_and_is_repeated_by_resume(tmp_path):
+    write_run(tmp_path, 0, 1, settings={"steps": 600})
+    folder = write_run(tmp_path, 0, 2, settings={"steps": 600}, extended_from=[300])
+    assert labels(tmp_path) == ["default", "extended_from=[300]"]
+    assert list(wording.commands(analysed(tmp_path).runs))[:2] == [
+        f"python -m harness buffer=uniform seed=0 steps=300 run_dir={folder}-again",
+        f"python -m harness resume {folder}-again steps=600",
+    ]
+
+
+def test_other_weights_and_other_code_are_named(tmp_path):
+    for seed, weights, code in ((0, "a", "x"), (0, "b", "x"), (1, "c", "y")):
+        write_run(tmp_path, seed, 1, weights_sha256=weights, code={"mine.py": code})
+    write_run(tmp_path, 1, 1, settings={"buffer.name": "graph"}, weights_sha256="c")
+    for words in ("but other weights", "different versions of mine.py", "buffer=graph ends with the weights"):
+        assert words in warnings(tmp_path)
+
+
+def test_keys_of_a_later_release_split_groups_only_when_they_are_used(tmp_path):
+    write_run(tmp_path, 0, 1)
+    write_run(tmp_path, 1, 1, settings={"agent.normalize": False, "train.n_step": 1, "seeds": 8})
+    assert labels(tmp_path) == ["agent=dqn buffer=uniform"]
+    write_run(tmp_path, 2, 1, settings={"agent.normalize": True})
+    assert labels(tmp_path) == ["agent.normalize=false", "agent.normalize=true"]
+
+
+def test_a_number_typed_into_a_config_is_that_number(tmp_path):
+    write_run(tmp_path, 0, 1, settings={"agent.lr": 0.001})
+    config = write_run(tmp_path, 1, 1, settings={"agent.lr": 0.001}) / "config.yaml"
+    config.write_text(config.read_text().replace("0.001", "1e-3"))
+    assert len(labels(tmp_path)) == 1
+
+
+def test_episodes_that_were_cut_short_make_another_env(tmp_path):
+    write_group(tmp_path, "uniform", range(5), {"eval.max_steps": 10})
+    write_group(tmp_path, "mine", range(50, 55))
+    assert outcomes(tmp_path) == {"buffer=mine": "not comparable"}
+
+
+def test_runs_without_an_env_are_compared_by_their_estimates(tmp_path):
+    def offline(agent, estimates, fingerprint="abc", gamma=0.99):
+        settings = {
+            "env.id": None,
+            "agent.name": agent,
+            "dataset.path": ["/logs/a.csv"],
+            "train.gamma": gamma,
+        }
+        for seed, estimate in enumerate(estimates):
+            facts = {"dataset_fingerprint": fingerprint, "estimate_problem": "Too far from the data."}
+            write_run(tmp_path, seed, None, settings=settings, steps=0, estimated_return=estimate, **facts)
+
+    offline("bc", range(6))
+    offline("iql", range(50, 56))
+    offline("other_data", range(50, 56), fingerprint="xyz")
+    offline("other_gamma", range(50, 56), gamma=0.5)
+    offline("wild", [None])
+    assert list(outcomes(tmp_path).values()) == ["better", *["not comparable"] * 3]
+    assert "+50 [" in sentence(tmp_path)
+    assert "in IQM estimated return (FQE)" in sentence(tmp_path)
+    assert "Too far from the data." in json.dumps(wording.left_out(analysed(tmp_path).runs))
+
+
+def test_labels_are_renamed_whole_or_in_part(tmp_path):
+    for buffer in ("uniform", "prioritized"):
+        for lr in (0.1, 0.2):
+            write_group(tmp_path, buffer, [1], {"agent.lr": lr})
+    requests = ["prioritized=PER", "agent.lr=0.2=rate=0.2", "buffer=uniform agent.lr=0.1=DQN"]
+    renamed = [group.label for group in analysed(tmp_path, labels=requests).groups]
+    assert renamed == ["DQN", "buffer=uniform rate=0.2", "PER agent.lr=0.1", "PER rate=0.2"]
+    with pytest.raises(HarnessError, match="no group fits"):
+        analysed(tmp_path, labels=["priority=PER"])
+    with pytest.raises(HarnessError, match="two groups"):
+        analysed(tmp_path, labels=["prioritized=A", "uniform=A"])
+
+
+def test_groups_that_differ_in_one_number_make_a_sweep(tmp_path):
+    for buffer, lr, score in (("uniform", 0.1, 1), ("uniform", 0.01, 2), ("mine", 0.1, 3)):
+        write_group(tmp_path, buffer, [score], {"agent.lr": lr})
+    [sweep] = analysed(tmp_path).sweeps
+    assert (sweep.key, sweep.scores) == ("agent.lr", {0.01: 2, 0.1: 1})

@@ -7,11 +7,13 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from matplotlib.colors import to_rgb
+from matplotlib.image import imread
 from report_runs import analysed, write_group, write_run
 
 from harness.commands.cli import main
 from harness.errors import HarnessError
-from harness.report import figures, runs
+from harness.report import figures, layout, runs, spreadsheets
 from harness.report.command import report
 
 ODD = "<b>$\\x{$ [red]é"
@@ -38,7 +40,7 @@ def table(path):
 def test_a_sweep_becomes_a_page_figures_and_tables(tmp_path, capsys):
     env = {"env.id": f"=1+1{ODD}"}
     write_group(tmp_path, "uniform", [-4, -3, -2, -1], env)
-    write_group(tmp_path, ODD, [10, 20, 30, 1000], env)
+    write_group(tmp_path, ODD, [20, 24, 26, 30], env)
     write_run(tmp_path, 4, None, settings=env, status="failed", error=f"Boom\x1b[2J {ODD}")
     assert report([tmp_path], None, None) == 0
 
@@ -60,7 +62,7 @@ def test_a_sweep_becomes_a_page_figures_and_tables(tmp_path, capsys):
     base, mine = table(out / "results.csv")
     assert (base["env"], base["iqm"], base["seeds"], base["seeds_started"]) == (
         f"'=1+1{ODD}",
-        "-2.5",
+        "-3",
         "4",
         "5",
     )
@@ -136,3 +138,21 @@ def test_wrong_folders_are_refused(tmp_path):
 def test_the_report_needs_neither_torch_nor_hydra():
     code = "import sys, harness.report.command; print({'torch', 'hydra'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_latex_table_keeps_text_as_text(tmp_path):
+    write_group(tmp_path, "a_b&50%\\x", [-1500, -1500, -1500], {"env.id": "$A#"})
+    assert spreadsheets.latex(analysed(tmp_path, labels=["agent=dqn=[x]"])).splitlines()[3:6] == [
+        r" & {\$A\#} & verdict \\",
+        r"\hline",
+        r"{[x] buffer=a\_b\&50\%\textbackslash{}x} & $-1{,}500$ {\scriptsize[$-1{,}500$, $-1{,}500$]} &  \\",
+    ]
+
+
+def test_equal_curves_both_show(tmp_path):
+    for buffer in ("uniform", "graph", "mine"):
+        write_group(tmp_path, buffer, [1])
+    analysis = analysed(tmp_path)
+    pixels = imread(figures.draw(analysis, tmp_path)["steps"])[:-120, :, :3]  # without the legend
+    for group in analysis.groups:
+        assert (abs(pixels - to_rgb(layout.colour(analysis, group))).max(-1) < 0.01).sum() > 150
