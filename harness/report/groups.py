@@ -53,7 +53,7 @@ class Group:
 def group(runs: Sequence[Run]) -> list[Group]:
     """Group the runs that have a config. Marks every repeat of a seed as a duplicate."""
     runs = [run for run in runs if "env.id" in run.config]
-    _settle(runs)
+    settle(runs)
     keys = sorted({key for run in runs for key in run.settings if not _IGNORED.match(key)})
     env_keys = [key for key in keys if _ENV.match(key)]
     envs = {run: _env_name(run, varying) for run, varying in _env_settings(runs, env_keys)}
@@ -77,7 +77,7 @@ def group(runs: Sequence[Run]) -> list[Group]:
     return sorted(groups.values(), key=lambda found: _natural(found.label))
 
 
-def _settle(runs: Sequence[Run]) -> None:
+def settle(runs: Sequence[Run]) -> None:
     """Fill in each run's settings. A key that came with a later release has its default in an older run."""
     defaults = spelled(params.defaults(Config))
     off: dict[tuple[str, str | None], dict[str, str]] = defaultdict(dict)

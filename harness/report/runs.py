@@ -182,7 +182,7 @@ def read(path: Path) -> Run:
             problem = summary.get("estimate_problem") or "Make one with: eval RUN --dataset PATH"
             run.reason = printable(f"It has no env and no estimate. {problem}")
     else:
-        _read_metrics(run)
+        read_metrics(run)
     return run
 
 
@@ -204,7 +204,7 @@ def _mapping(path: Path) -> dict[str, object]:
     return value
 
 
-def _read_metrics(run: Run) -> None:
+def read_metrics(run: Run) -> None:
     try:
         lines = _text(run.path / "metrics.jsonl").splitlines()
     except OSError as error:

@@ -178,7 +178,7 @@ def warnings(analysis: Analysis) -> Iterator[str]:
                 f"{', '.join(twins)}: what sets it apart had no effect there."
             )
     for group in analysis.groups:
-        if edited := groups.edited(group):
+        if not analysis.procedure and (edited := groups.edited(group)):
             yield f"The runs of {group.label} used different versions of {', '.join(edited)}."
     rows = [row for env in analysis.envs for row in analysis.rows[env]]
     if failed := sorted({row.group.label for row in rows if row.failed}):
