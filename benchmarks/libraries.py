@@ -77,8 +77,13 @@ def ours(kind: str, size: int) -> Operations:
     while len(buffer) < size:  # every state is new, which is the graph's worst case
         buffer.extend(*fit(episodes(min(size, 100_000), seed=1 + len(buffer))))
     step, errors = _stream(fit), _errors()
+
+    def add_and_index() -> None:
+        buffer.add(*step())
+        buffer._index._catch_up()  # what `add` leaves to the next draw, and the peers do at once
+
     return {
-        "add": lambda: buffer.add(*step()),
+        "add": add_and_index if kind == "prioritized" else lambda: buffer.add(*step()),
         "sample": lambda: buffer.sample(BATCH),
         "sample + update": lambda: buffer.update_priorities(buffer.sample(BATCH).ids, errors()),
         "windows": lambda: buffer.sample_sequences(WINDOWS),

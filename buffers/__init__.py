@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from harness import params as _params
@@ -30,9 +28,12 @@ __all__ = [
 register = BUFFERS.register
 
 
-def make(name: str, spec: Spec, *, seed: int | np.random.SeedSequence = 0, **params: Any) -> Any:
+def make(name: str, spec: Spec, *, seed: int | np.random.SeedSequence = 0, **params: object) -> Buffer:
     """Build the buffer registered as ``name``. ``params`` are its keyword-only parameters."""
     cls = BUFFERS.get(name)
     if not isinstance(seed, np.random.SeedSequence):
         seed = _params.convert(seed, _params.Natural, "seed")
-    return cls(spec, np.random.default_rng(seed), **_params.check(cls, params, "buffer."))
+    buffer = cls(spec, np.random.default_rng(seed), **_params.check(cls, params, "buffer."))
+    if isinstance(buffer, RingBuffer):
+        buffer.store.allocator.announce(buffer.store.capacity)
+    return buffer

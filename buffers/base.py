@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from harness import archive, params
-from harness.buffers.spec import Batch, Selection, Spec
+from harness.buffers.index.priorities import Priorities
+from harness.buffers.spec import Array, Batch, Metrics, Obs, Selection, Spec
 from harness.buffers.store import kernels, saving
 from harness.buffers.store.memory import Allocator, pretty
 from harness.buffers.store.ring import DeadId, Store, as_ids
-from harness.buffers.store.staging import Stage, as_numbers
+from harness.buffers.store.staging import Stage, as_priorities
 from harness.errors import HarnessError
 from harness.params import Count
 
@@ -26,8 +28,6 @@ class RingBuffer:
     """A first-in-first-out buffer. Subclasses write `select`, and any of the hooks that follow it."""
 
     provides: frozenset[str] = frozenset()
-    _index_bytes = 0  # what a strategy keeps for each transition, for the memory estimate
-    _restores_any_capacity = False
 
     def __init__(
         self,
@@ -40,58 +40,58 @@ class RingBuffer:
     ) -> None:
         self.spec, self.rng = spec, rng
         capacity = params.convert(capacity, Count, "buffer.capacity")
-        self.store = Store(spec, capacity, Allocator(storage, directory), self._index_bytes)
+        self.store = Store(spec, capacity, Allocator(storage, directory))
         self.capacity = self.store.capacity
         self._stage = Stage(self.store.layout, spec.num_envs)
         self._stale_ids = 0
         # A hook that is not overridden costs nothing.
-        self._on_add, self._on_evict, self._on_feedback, self._on_priority = (
+        self._on_add, self._on_evict, self._on_feedback = (
             getattr(type(self), hook) is not getattr(RingBuffer, hook)
-            for hook in ("added", "evicted", "feedback", "_prioritize")
+            for hook in ("added", "evicted", "feedback")
         )
 
     def select(self, n: int, progress: float) -> Selection:
         """Choose ``n`` live ids. The buffer is not empty; draw only from ``self.rng``."""
         raise HarnessError(f"{type(self).__name__} must define select(self, n, progress).")
 
-    def added(self, ids: np.ndarray) -> None:
+    def added(self, ids: Array) -> None:
         """These rows are now stored. `load` reports every row it reads here too."""
 
-    def evicted(self, ids: np.ndarray) -> None:
+    def evicted(self, ids: Array) -> None:
         """These rows are about to go, and can still be read."""
 
-    def feedback(self, ids: np.ndarray, errors: np.ndarray) -> None:
+    def feedback(self, ids: Array, errors: Array) -> None:
         """Absolute TD errors have come back. Each id is live and appears once."""
 
     def state(self) -> dict[str, Any]:
         """Arrays and numbers to save: whatever `added` could not rebuild from the rows."""
         return {}
 
-    def restore(self, state: dict[str, np.ndarray]) -> None:
+    def restore(self, state: dict[str, Array]) -> None:
         """Take back what `state` returned, after `added` has seen the loaded rows."""
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Metrics:
         """Floats, and 1-D arrays for histograms. Must be cheap, and must not use ``self.rng``."""
         return {"stale_ids": float(self._stale_ids)} if self._on_feedback else {}
 
-    def _prioritize(self, ids: np.ndarray, priority: np.ndarray) -> None:
-        """Rows just added came with these priorities."""
+    def _indexes(self) -> list[Priorities]:
+        """The buffer saves these itself, and gives them the priorities that come with new rows."""
+        return [value for value in vars(self).values() if isinstance(value, Priorities)]
 
-    def uniform_ids(self, n: int) -> np.ndarray:
+    def uniform_ids(self, n: int) -> Array:
         """``n`` live ids, each as likely as any other."""
-        store = self.store
-        return kernels.spread(self.rng.random(n), store.start, store.end - store.start)
+        return self.store.spread(self.rng.random(n))
 
     def add(
         self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
-        extras: Mapping[str, Any] | None = None,
-        priority: Any = None,
+        obs: Obs,
+        action: ArrayLike,
+        reward: ArrayLike,
+        next_obs: Obs,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        extras: Mapping[str, ArrayLike] | None = None,
+        priority: ArrayLike | None = None,
     ) -> None:
         """Store one step of every env, or raise and store nothing. The first axis is ``num_envs``."""
         stage = self._stage
@@ -100,14 +100,14 @@ class RingBuffer:
 
     def extend(
         self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
-        extras: Mapping[str, Any] | None = None,
-        priority: Any = None,
+        obs: Obs,
+        action: ArrayLike,
+        reward: ArrayLike,
+        next_obs: Obs,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        extras: Mapping[str, ArrayLike] | None = None,
+        priority: ArrayLike | None = None,
     ) -> None:
         """Store many steps of the only env, or raise and store nothing. The first axis is time."""
         if self.spec.num_envs != 1:
@@ -125,7 +125,7 @@ class RingBuffer:
             n = stage.fill_from(columns, first) if total > stage.n else total
             self._append(stage, n, None if priority is None else priority[first : first + n])
 
-    def _append(self, stage: Stage, n: int, priority: np.ndarray | None) -> None:
+    def _append(self, stage: Stage, n: int, priority: Array | None) -> None:
         store = self.store
         if self._on_evict and store.end + n - store.start > self.capacity:
             stage.check(n)
@@ -133,12 +133,12 @@ class RingBuffer:
         store.write(stage, n)
         if self._on_add:
             self.added(np.arange(store.end - n, store.end))
-        if priority is not None and self._on_priority:
-            self._prioritize(np.arange(store.end - n, store.end), priority)
+        for index in () if priority is None else self._indexes():
+            index.set(np.arange(store.end - n, store.end), priority)
 
-    def sample(self, n: int, progress: float = 0.0) -> Batch:
+    def sample(self, n: int, progress: float = 0.0) -> Batch[Array]:
         """Exactly ``n`` transitions, chosen by the strategy. ``progress`` runs from 0 to 1 over training."""
-        n = self._request(n, progress)
+        n = self.store.request(n, progress)
         chosen = self.select(n, progress)
         if not isinstance(chosen, Selection):
             raise self._fault(f"a {type(chosen).__name__}. Return Selection(ids)")
@@ -164,22 +164,13 @@ class RingBuffer:
                 raise self._fault(f"extras['{name}'] of shape {value.shape} for {n} ids")
         return batch
 
-    def _request(self, n: int, progress: float = 0.0) -> int:
-        if type(n) is not int or n < 1:
-            n = params.convert(n, Count, "The number to sample")
-        if not 0.0 <= progress <= 1.0:
-            raise HarnessError(f"progress must be from 0 to 1, not {progress}.")
-        if self.store.end == self.store.start:
-            raise HarnessError("The buffer is empty. Add a transition before sampling.")
-        return n
-
     def _fault(self, what: str) -> HarnessError:
         cls = type(self)
         return HarnessError(
             f"The buffer {cls.__qualname__} ({cls.__module__}): select() returned {what.rstrip('.')}."
         )
 
-    def update_priorities(self, ids: Any, errors: Any) -> None:
+    def update_priorities(self, ids: ArrayLike, errors: ArrayLike) -> None:
         """Hand back TD errors. Padding (-1) and evicted ids are ignored; for a repeat, the larger wins."""
         if not self._on_feedback:
             return
@@ -200,15 +191,15 @@ class RingBuffer:
         if count:
             self.feedback(live[:count], errors[:count])
 
-    def ids(self) -> np.ndarray:
+    def ids(self) -> Array:
         """The ids of the stored transitions, oldest first."""
-        return np.arange(self.store.start, self.store.end)
+        return self.store.ids()
 
-    def get(self, ids: Any) -> Batch:
+    def get(self, ids: ArrayLike) -> Batch[Array]:
         """The n-step transitions with these ids, with weights of 1."""
         return self.store.gather(np.atleast_1d(as_ids(ids)))
 
-    def set(self, ids: Any, **columns: Any) -> None:
+    def set(self, ids: ArrayLike, **columns: ArrayLike) -> None:
         """Overwrite the one-step ``reward``, the ``action`` or a field without a successor."""
         ids = self.store.live(ids)
         for column, values in self.store.edits(ids, columns):
@@ -238,7 +229,8 @@ class RingBuffer:
             "rng": self.rng.bit_generator.state,
             "stale_ids": self._stale_ids,
         }
-        saving.write(Path(path), self.store, meta, self.state())
+        indexed = {name: value for index in self._indexes() for name, value in index.state().items()}
+        saving.write(Path(path), self.store, meta, indexed | self.state())
 
     def load(self, path: str | PathLike[str]) -> None:
         """Replace the contents with a file's, or with its newest transitions if they do not all fit."""
@@ -255,8 +247,11 @@ class RingBuffer:
         self._stale_ids = 0
         if file.meta.get("strategy") == type(self).__qualname__:
             with file.parsing():
-                if file.meta["capacity"] == self.capacity or self._restores_any_capacity:
-                    self.restore(saving.read_state(file))
+                state = saving.read_state(file)
+                for index in self._indexes() if "priorities" in state else ():
+                    index.restore(state)
+                if file.meta["capacity"] == self.capacity:
+                    self.restore(state)
                 self.rng.bit_generator.state = file.meta["rng"]
                 self._stale_ids = int(file.meta["stale_ids"])
 
@@ -279,13 +274,3 @@ class RingBuffer:
         settings = "".join(f", {name}={value!r}" for name, value in shown.items())
         fill = f"{len(self):,} of {self.capacity:,} transitions"
         return f"{type(self).__name__}({fill}, {pretty(self.nbytes)}{settings})"
-
-
-def as_priorities(values: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """One checked float64 priority for each of ``shape`` rows. A single number serves all."""
-    array = as_numbers(values, "priority")
-    if array.shape not in ((), shape):
-        raise HarnessError(f"priority has shape {array.shape}, but {shape} is needed.")
-    if not (np.isfinite(array) & (array >= 0)).all():
-        raise HarnessError("A priority must be finite and at least 0.")
-    return np.full(shape, array, np.float64)

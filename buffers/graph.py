@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from harness import plugins, spaces
 from harness.buffers import RingBuffer, Selection, Spec, register
 from harness.buffers.index import hashtable, mdp
+from harness.buffers.spec import Array, Metrics
 from harness.buffers.store.layout import ENDED
 from harness.buffers.store.ring import segments
 from harness.buffers.store.staging import assign
 from harness.errors import HarnessError
 from harness.params import Fraction, Positive
-
-Array = np.ndarray
 
 
 class Edge(NamedTuple):
@@ -41,7 +41,6 @@ class Graph(RingBuffer):
     """Merges equal observations into a graph, and backs up tabular values through it."""
 
     provides = frozenset({"graph_values"})
-    _index_bytes = 368
 
     def __init__(
         self,
@@ -67,6 +66,7 @@ class Graph(RingBuffer):
                 f"buffer.resolution must be one number, or one for each float in {spec.observation_space}."
             )
         super().__init__(spec, rng, **base)
+        self.store.claim(368)
         self.resolution, self.key, self.reverse_sweep = resolution, key, reverse_sweep
         self._reset()
 
@@ -174,7 +174,7 @@ class Graph(RingBuffer):
         for last in open_rows[self.store.finished(open_rows)].tolist():
             self._sweep_episode(last)
 
-    def set(self, ids: Any, **columns: Any) -> None:
+    def set(self, ids: ArrayLike, **columns: ArrayLike) -> None:
         rows = np.unique(self.store.live(ids))
         before = self.store.rewards(rows).astype(np.float64)
         super().set(ids, **columns)
@@ -226,7 +226,7 @@ class Graph(RingBuffer):
         self._queue[: len(state["queue"])] = state["queue"]
         self._counters[mdp.QUEUE_START : mdp.SWEEP + 1] = 0, len(state["queue"]), 1
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Metrics:
         pairs, acting = self._pair_index[hashtable.LIVE], self._counters[mdp.ACTING]
         return {
             "graph_nodes": float(self._node_index[hashtable.LIVE]),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -11,10 +10,9 @@ from gymnasium.spaces import Dict
 
 from harness import spaces
 from harness.buffers import Batch, RingBuffer, Selection, Spec, register
+from harness.buffers.spec import Array
 from harness.errors import HarnessError, Unsupported
 from harness.params import Fraction
-
-Array = np.ndarray
 
 
 @register("hindsight")
@@ -102,10 +100,10 @@ class Hindsight(RingBuffer):
 
 def _evaluate(function: Callable[..., Any], achieved: Array, desired: Array) -> Array:
     """One value for each pair of goals. Not every env's function takes a batch."""
-    with contextlib.suppress(ValueError, TypeError):
+    try:
         values = np.asarray(function(achieved, desired, {}), np.float64)
-        if values.shape == (len(achieved),):
-            return values
-    return np.array(
-        [function(*pair, {}) for pair in zip(achieved, desired, strict=True)], np.float64
-    ).reshape(len(achieved))
+    except (ValueError, TypeError):
+        values = None  # a real fault is raised again by the calls for single goals
+    if values is None or values.shape != (len(achieved),):
+        values = np.array([function(*pair, {}) for pair in zip(achieved, desired, strict=True)], np.float64)
+    return values.reshape(len(achieved))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from harness.buffers.spec import Batch, Spec
+from harness.buffers.spec import Array, Batch, Metrics, Obs, Spec
 
 
 @runtime_checkable
@@ -26,40 +26,29 @@ class Buffer(Protocol):
 
     def add(
         self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
-        extras: Mapping[str, Any] | None = None,
-        priority: Any = None,
+        obs: Obs,
+        action: ArrayLike,
+        reward: ArrayLike,
+        next_obs: Obs,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        extras: Mapping[str, ArrayLike] | None = None,
+        priority: ArrayLike | None = None,
     ) -> None:
         """Store one step of every env. The first axis is ``num_envs``."""
 
-    def extend(
-        self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
-        extras: Mapping[str, Any] | None = None,
-        priority: Any = None,
-    ) -> None:
-        """Store many steps of the only env. The first axis is time."""
+    extend = add  # many steps of the only env: the first axis is time
 
-    def sample(self, n: int, progress: float = 0.0) -> Batch:
+    def sample(self, n: int, progress: float = 0.0) -> Batch[Array]:
         """Exactly ``n`` real transitions. ``progress`` runs from 0 to 1 over training."""
 
-    def update_priorities(self, ids: Any, errors: Any) -> None:
+    def update_priorities(self, ids: ArrayLike, errors: ArrayLike) -> None:
         """Take a batch's TD errors, or ignore them."""
 
-    def ids(self) -> np.ndarray:
+    def ids(self) -> Array:
         """The ids of the stored transitions, oldest first."""
 
-    def get(self, ids: Any) -> Batch:
+    def get(self, ids: ArrayLike) -> Batch[Array]:
         """The transitions with these ids."""
 
     def __len__(self) -> int:
@@ -75,5 +64,5 @@ class Buffer(Protocol):
     def load(self, path: str | PathLike[str]) -> None:
         """Replace the contents with a file's."""
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Metrics:
         """Floats, and 1-D arrays for histograms. Must be cheap, and must not use the generator."""

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
+from numpy.typing import DTypeLike
 
 from harness import params, spaces
 from harness.errors import HarnessError, Unsupported
 
+Array = np.ndarray
+Obs = Any  # an array, or dicts and tuples of them, as the observation space is
+Metrics = dict[str, float | Array]  # an array is shown as a histogram
+A = TypeVar("A", bound=Sized)  # NumPy arrays from a buffer, and tensors in an agent
 _RESERVED = {"obs", "action", "reward", "next_obs", "terminated", "truncated"}
 
 
@@ -21,7 +26,7 @@ class Field(NamedTuple):
     """An extra column. With ``successor``, it is added and sampled as both ``name`` and ``next_name``."""
 
     shape: tuple[int, ...] = ()
-    dtype: Any = "float32"
+    dtype: DTypeLike = "float32"
     successor: bool = False
 
 
@@ -87,20 +92,20 @@ class Spec:
 
 
 @dataclass(slots=True)
-class Batch:
+class Batch(Generic[A]):
     """Transitions shaped ``[n, ...]``, or sequences shaped ``[n, T, ...]`` with a ``mask``.
 
     The arrays are the caller's own. Padding in a sequence is zero, and its id is -1.
     """
 
-    obs: Any
-    action: Any
-    reward: Any  # float32: the discounted sum over the k <= n_step steps taken
-    next_obs: Any  # k steps on
-    discount: Any  # float32: gamma ** k, or 0 after termination
-    weight: Any  # float32: importance weights, shaped like `reward`
-    ids: Any  # int64
-    extras: dict[str, Any] = field(default_factory=dict)
+    obs: Obs
+    action: A
+    reward: A  # float32: the discounted sum over the k <= n_step steps taken
+    next_obs: Obs  # k steps on
+    discount: A  # float32: gamma ** k, or 0 after termination
+    weight: A  # float32: importance weights, shaped like `reward`
+    ids: A  # int64
+    extras: dict[str, A] = field(default_factory=dict)
     mask: Any = None  # bool [n, T]: true on real steps
 
     def __len__(self) -> int:
@@ -110,6 +115,6 @@ class Batch:
 class Selection(NamedTuple):
     """The ids that a strategy chose, with their weights (default 1) and any extra arrays for the batch."""
 
-    ids: np.ndarray
-    weight: np.ndarray | None = None
-    extras: dict[str, np.ndarray] | None = None
+    ids: Array
+    weight: Array | None = None
+    extras: dict[str, Array] | None = None

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from harness.buffers.spec import Array
 from harness.buffers.store.native import address, get_i64, helper, kernel, scramble
 
-Array = np.ndarray
 KEY, CHAIN, FIRST_FREE_COLUMN = 0, 2, 3  # the key takes two columns; CHAIN links a bucket, or the free list
 FREE, USED, LIVE, BUCKETS = range(4)  # the index array: three counters, then each bucket's first record
 

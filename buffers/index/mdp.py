@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from harness.buffers.index.hashtable import FIRST_FREE_COLUMN, KEY, find, mix, obtain, release
+from harness.buffers.spec import Array
 from harness.buffers.store.layout import ENDED, FLAGS, REWARD, TERMINATED
 from harness.buffers.store.native import address, get_f32, helper, kernel, prefetch, scramble
-
-Array = np.ndarray
 
 # VALUE and REWARDS (a sum) are float64. A list's links are NEXT and, in the column after it, the previous.
 OUT, IN, VALUE, CHANGED, VISITED, NODE_COLUMNS = range(FIRST_FREE_COLUMN, 9)

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from harness.buffers.spec import Array
 from harness.buffers.store.native import helper, kernel, scramble
 
-Array = np.ndarray
 # Row 0 of `nodes` is the empty tree, and its ID column holds the root. Slot s is row s + 1.
 LEFT, RIGHT, SIZE, ID = range(4)
 

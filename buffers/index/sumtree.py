@@ -7,18 +7,18 @@ and do not depend on the order of updates.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from harness import params
+from harness.buffers.spec import Array
 from harness.buffers.store.native import address, helper, kernel, prefetch
 from harness.buffers.store.ring import as_ids
 from harness.buffers.store.staging import as_numbers
 from harness.errors import HarnessError
 
-Array = np.ndarray
 SUM, LEAST, GREATEST = range(3)  # LEAST passes over zeros, which stand for empty slots
+Rule = tuple[float, float, float, float]  # a priority's bounds, what is added to it, and its exponent
 MAX_MASS = 1e290  # so that no sum overflows
 
 
@@ -108,6 +108,23 @@ def draw(
     return ids
 
 
+@kernel
+def _prioritize(nodes: Array, levels: Array, raw: Array, ids: Array, values: Array, rule: Rule) -> float:
+    low, high, eps, alpha = rule
+    slots, highest = np.empty(len(ids), np.int64), 0.0
+    for i in range(len(ids)):
+        slots[i] = ids[i] % len(raw)
+        prefetch(address(raw) + 8 * slots[i])
+        prefetch(address(nodes) + 8 * slots[i])
+    for i in range(len(ids)):
+        priority = (low if low >= high else min(max(values[i], low), high)) + eps
+        raw[slots[i]] = priority
+        highest = max(highest, priority)
+        values[i] = min(priority**alpha, MAX_MASS)
+    assign(nodes, levels, np.int64(SUM), slots, values)
+    return highest
+
+
 class Tree:
     def __init__(self, size: int, kind: int) -> None:
         self.size, self.kind = params.convert(size, params.Count, "size"), kind
@@ -129,8 +146,22 @@ class Tree:
     def clear(self) -> None:
         self._nodes.fill(0)
 
-    def _assign(self, slots: Array, values: Array) -> None:
+
+class Masses(Tree):
+    """A tree that trusts its arguments, for `Priorities`."""
+
+    def at(self, slots: Array) -> Array:
+        return self._nodes[slots]
+
+    def assign(self, slots: Array, values: Array) -> None:
         assign(self._nodes, self._levels, self.kind, slots, values)
+
+    def draw(self, draws: Array, stratified: bool, beta: float, least: float, start: int) -> Array:
+        return draw(self._nodes, self._levels, draws, stratified, beta, least, start, self.size)
+
+    def prioritize(self, raw: Array, ids: Array, values: Array, rule: Rule) -> float:
+        """Put each id's priority in ``raw``, and its mass in the tree. Returns the highest priority."""
+        return _prioritize(self._nodes, self._levels, raw, ids, values, rule)
 
 
 class SumTree(Tree):
@@ -143,34 +174,37 @@ class SumTree(Tree):
     def total(self) -> float:
         return self.root
 
-    def get(self, slots: Any) -> Array:
+    def get(self, slots: ArrayLike) -> Array:
         """The masses of these slots."""
         return self._nodes[self._checked(slots)]
 
-    def set(self, slots: Any, masses: Any) -> None:
+    def set(self, slots: ArrayLike, masses: ArrayLike) -> None:
         """Give each slot its mass, or all of them one mass."""
         slots, masses = self._checked(slots), as_numbers(masses, "masses").astype(np.float64)
         if masses.shape not in ((), slots.shape):
             raise HarnessError(f"There are masses of shape {masses.shape} for slots of shape {slots.shape}.")
         if not ((masses >= 0) & (masses <= MAX_MASS)).all():
             raise HarnessError(f"A mass must be a number from 0 to {MAX_MASS:g}.")
-        self._assign(slots.reshape(-1), np.full(slots.shape, masses).reshape(-1))
+        assign(self._nodes, self._levels, SUM, slots.reshape(-1), np.full(slots.shape, masses).reshape(-1))
 
-    def find(self, masses: Any) -> Array:
+    def find(self, masses: ArrayLike) -> Array:
         """For each cumulative mass from 0 to ``total``, the slot it falls in. Never an empty slot."""
         masses = as_numbers(masses, "masses").astype(np.float64)
         if not (masses >= 0).all():
             raise HarnessError("A cumulative mass must be at least 0.")
+        return self._descend(masses.ravel()).reshape(masses.shape)
+
+    def _descend(self, masses: Array) -> Array:
         if self.total == 0:
             raise HarnessError("The tree has no mass to draw from.")
-        return descend(self._nodes, self._levels, masses.ravel()).reshape(masses.shape)
+        return descend(self._nodes, self._levels, masses)
 
     def sample(self, n: int, rng: np.random.Generator, stratified: bool = True) -> Array:
         """``n`` slots, drawn in proportion to mass: one from each of ``n`` equal slices, or independently."""
         draws = rng.random(n)
-        return self.find(((draws + np.arange(n)) / n if stratified else draws) * self.total)
+        return self._descend(((draws + np.arange(n)) / n if stratified else draws) * self.total)
 
-    def _checked(self, slots: Any) -> Array:
+    def _checked(self, slots: ArrayLike) -> Array:
         slots = as_ids(slots)
         if slots.size and not (slots.min() >= 0 and slots.max() < self.size):
             raise HarnessError(f"Slots run from 0 to {self.size - 1}. For a transition, use id % capacity.")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.buffers.spec import Array
 from harness.buffers.store.layout import (
     ENDED,
     FLAGS,
@@ -43,8 +44,6 @@ from harness.buffers.store.native import (
     same,
     scramble,
 )
-
-Array = np.ndarray
 
 # One int64 array carries the counters and sizes, since each argument of a kernel costs time. From SCRATCH
 # on it has room for the addresses of one stack's frames.

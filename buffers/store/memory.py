@@ -58,10 +58,15 @@ class Allocator:
             raise HarnessError(f"buffer.storage must be ram or memmap, not {storage!r}.")
         self.mapped = storage == "memmap"
         self.directory = Path(directory or tempfile.gettempdir()) if self.mapped else Path()
+        self.rows = self.index = 0  # bytes claimed so far
 
-    def announce(self, capacity: int, rows: int, index: int) -> None:
-        """Log what the rows and the strategy's index will take, or refuse if there is no room for them."""
-        self.require(rows, index, f"A buffer of {capacity:,} transitions")
+    def claim(self, capacity: int, rows: int, index: int) -> None:
+        """Count bytes for rows or for a strategy's index, or refuse if there is no room for all so far."""
+        self.rows, self.index = self.rows + rows, self.index + index
+        self.require(rows if self.mapped else self.rows, self.index, f"A buffer of {capacity:,} transitions")
+
+    def announce(self, capacity: int) -> None:
+        rows, index = self.rows, self.index
         need = f"{pretty(rows + index)} of memory"
         if self.mapped:
             need = f"{pretty(rows)} of disk in {self.directory}" + (

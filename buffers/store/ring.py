@@ -7,13 +7,14 @@ stored once: a row's ``next_obs`` is the ``obs`` of row ``id + num_envs``. The n
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from harness import spaces
-from harness.buffers.spec import Batch, Spec
+from harness import params, spaces
+from harness.buffers.spec import Array, Batch, Spec
 from harness.buffers.store import kernels
 from harness.buffers.store.batching import BatchPlan
 from harness.buffers.store.kernels import END, SIDE_END, SIDE_START, START
@@ -40,8 +41,8 @@ class DeadId(HarnessError):
     """An id that was evicted, or never given out."""
 
 
-def as_ids(ids: Any) -> np.ndarray:
-    if type(ids) is np.ndarray and ids.dtype is _INT64 and ids.flags.carray:
+def as_ids(ids: ArrayLike) -> Array:
+    if type(ids) is Array and ids.dtype is _INT64 and ids.flags.carray:
         return ids
     array = as_numbers(ids, "ids")
     if array.size and array.dtype.kind not in "iu":
@@ -49,27 +50,28 @@ def as_ids(ids: Any) -> np.ndarray:
     return np.array(array, np.int64, order="C")
 
 
-def segments(ring: np.ndarray, first: int, end: int) -> list[np.ndarray]:
+def segments(ring: Array, first: int, end: int) -> list[Array]:
     """The two runs of a ring that hold entries ``first`` to ``end``, oldest first."""
     head = ring[first % len(ring) :][: end - first]
     return [head, ring[: end - first - len(head)]]
 
 
 class Store:
-    def __init__(self, spec: Spec, capacity: int, allocator: Allocator, index_bytes: int = 0) -> None:
+    def __init__(self, spec: Spec, capacity: int, allocator: Allocator) -> None:
         if capacity < spec.num_envs:
             raise HarnessError(
                 f"buffer.capacity={capacity} cannot hold one step of {spec.num_envs} envs. Raise it."
             )
         self.spec, self.num_envs = spec, spec.num_envs
         self.capacity = capacity - capacity % spec.num_envs
-        self.start = self.end = 0
+        self.start = self.end = self.resets = 0
+        self.after_write: list[Callable[[], None]] = []
         self.layout = layout = Layout(spec)
         self.ghosts = (layout.stack - 1) * spec.num_envs  # evicted rows whose frames the oldest stacks need
 
         slots = self.capacity + self.ghosts
-        allocator.announce(self.capacity, slots * layout.width, self.capacity * index_bytes)
-        self._allocator = allocator
+        allocator.claim(self.capacity, slots * layout.width, 0)
+        self.allocator = allocator
         self.rows = allocator.zeros(slots, layout.width)
         self.side = allocator.zeros(4 * layout.stack * spec.num_envs, kernels.OWNER + layout.frame)
         self.waiting = np.zeros((spec.num_envs, layout.stack * layout.frame), np.uint8)
@@ -84,12 +86,37 @@ class Store:
     def nbytes(self) -> int:
         return self.rows.nbytes + self.side.nbytes + self.waiting.nbytes
 
-    def chunks(self, size: int = 4096) -> Iterator[np.ndarray]:
+    def claim(self, size: int) -> None:
+        """Count ``size`` more bytes of memory for each row, or refuse if they do not fit."""
+        self.allocator.claim(self.capacity, 0, self.capacity * size)
+
+    def request(self, n: int, progress: float = 0.0) -> int:
+        """``n``, once a draw of that many is known to be possible."""
+        if type(n) is not int or n < 1:
+            n = params.convert(n, params.Count, "The number to sample")
+        if not 0.0 <= progress <= 1.0:
+            raise HarnessError(f"progress must be from 0 to 1, not {progress}.")
+        if self.end == self.start:
+            raise HarnessError("The buffer is empty. Add a transition before sampling.")
+        return n
+
+    def ids(self) -> Array:
+        return np.arange(self.start, self.end)
+
+    def spread(self, draws: Array) -> Array:
+        """A live id for each draw from [0, 1)."""
+        return kernels.spread(draws, self.start, self.end - self.start)
+
+    def evenly_spaced(self) -> Array:
+        """Few enough ids for a histogram that is cheap at any capacity."""
+        return np.arange(self.start, self.end, -(-len(self) // 2048))
+
+    def chunks(self, size: int = 4096) -> Iterator[Array]:
         """The live ids, oldest first, a few at a time."""
         size = max(1, min(size, (1 << 22) // self.layout.width))
         return (np.arange(first, min(first + size, self.end)) for first in range(self.start, self.end, size))
 
-    def live(self, ids: Any) -> np.ndarray:
+    def live(self, ids: ArrayLike) -> Array:
         """The ids as int64, after checking that each is stored."""
         ids = as_ids(ids)
         dead = (ids < self.start) | (ids >= self.end)
@@ -101,19 +128,19 @@ class Store:
         held = f"the live ids are {self.start} to {self.end - 1}" if len(self) else "the buffer is empty"
         return DeadId(f"Id {row_id} is not stored: {held}.")
 
-    def ids_at(self, slots: np.ndarray) -> np.ndarray:
+    def ids_at(self, slots: Array) -> Array:
         """The live ids whose ``id % capacity`` are ``slots``."""
         return self.start + (slots - self.start) % self.capacity
 
-    def position(self, ids: np.ndarray) -> np.ndarray:
+    def position(self, ids: Array) -> Array:
         """How many steps of its episode came before each row, evicted ones included."""
         return self._header(ids, POSITION, np.int32).astype(np.int64)
 
-    def finished(self, ids: np.ndarray) -> np.ndarray:
+    def finished(self, ids: Array) -> Array:
         """Whether each row's episode has ended."""
         return self._header(ids, REMAINING, np.int32) >= 0
 
-    def episode(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def episode(self, ids: Array) -> tuple[Array, Array]:
         """The first and last stored ids of each row's episode. Its steps lie ``num_envs`` apart."""
         envs, remaining = self.num_envs, self._header(ids, REMAINING, np.int32)
         to_head = (self.end - 1 - ids) // envs
@@ -122,21 +149,21 @@ class Store:
             remaining < 0, to_head, np.minimum(remaining, to_head)
         ) * envs
 
-    def rewards(self, ids: np.ndarray) -> np.ndarray:
+    def rewards(self, ids: Array) -> Array:
         """The one-step rewards."""
         return self._header(ids, REWARD, np.float32)
 
-    def flags(self, ids: np.ndarray) -> np.ndarray:
+    def flags(self, ids: Array) -> Array:
         return self.rows[ids % len(self.rows), FLAGS]
 
-    def _header(self, ids: np.ndarray, offset: int, dtype: Any) -> np.ndarray:
+    def _header(self, ids: Array, offset: int, dtype: Any) -> Array:
         return self.rows.view(dtype)[ids % len(self.rows), offset // 4]
 
-    def windows(self, starts: np.ndarray, length: int) -> np.ndarray:
+    def windows(self, starts: Array, length: int) -> Array:
         """``[n, length]`` ids from each start on, with -1 past its episode's last stored step."""
         return kernels.windows(self.rows, self.num_envs, self.end, starts, length)
 
-    def gather(self, ids: np.ndarray, *, n_step: int | None = None, padded: bool = False) -> Batch:
+    def gather(self, ids: Array, *, n_step: int | None = None, padded: bool = False) -> Batch[Array]:
         """The transitions with these int64 ids, in arrays that start with the shape of ``ids``."""
         plan = self._plans.get(ids.shape)
         if plan is None:
@@ -156,7 +183,7 @@ class Store:
             raise self._dead(flat[dead])
         return plan.batch(block, ids >= 0 if padded else None)
 
-    def transitions(self, ids: Any) -> dict[str, Any]:
+    def transitions(self, ids: ArrayLike) -> dict[str, Any]:
         """One-step rows, keyed like the arguments of ``add``. A break reads as truncated."""
         batch = self.gather(as_ids(ids), n_step=1)
         flags = self.flags(batch.ids)
@@ -171,6 +198,8 @@ class Store:
             self.end += n
             if self.end - self.start > self.capacity:
                 self.start = self.end - self.capacity
+            for notify in self.after_write:
+                notify()
             return
         stage.check(n)
         self.reserve(2 * (n + self.num_envs) * self.layout.stack)
@@ -182,8 +211,8 @@ class Store:
         if end - first + count <= len(self.side):
             return
         size, width = (end - first) * 3 // 2 + count, self.side.shape[1]
-        self._allocator.require(size * width, 0, "Storing the observations that no following row repeats")
-        grown = self._allocator.zeros(size, width)
+        self.allocator.require(size * width, 0, "Storing the observations that no following row repeats")
+        grown = self.allocator.zeros(size, width)
         for piece in segments(self.side, first, end):
             head, rest = segments(grown, first, first + len(piece))
             head[:], rest[:] = piece[: len(head)], piece[len(head) :]
@@ -196,7 +225,7 @@ class Store:
             self.reserve(self.layout.stack)
             kernels.close(self.rows, self.side, self.waiting, self.meta, last, TRUNCATED)
 
-    def edits(self, ids: np.ndarray, values: dict[str, Any]) -> list[tuple[np.ndarray, np.ndarray]]:
+    def edits(self, ids: Array, values: dict[str, Any]) -> list[tuple[Array, Array]]:
         """For each named column, its view of the rows and the checked new values for ``ids``."""
         after_frame = HEADER + self.layout.frame
         columns: dict[str, Any] = {"reward": (view(self.rows, REWARD, np.float32), None)}
@@ -230,5 +259,5 @@ class Store:
 
     def reset(self, start: int, end: int, side_start: int = 0) -> None:
         """Declare these ids live, and the side ring empty."""
-        self.start, self.end = start, end
+        self.start, self.end, self.resets = start, end, self.resets + 1
         self.meta[[START, END, SIDE_START, SIDE_END]] = start, end, side_start, side_start

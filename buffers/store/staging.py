@@ -53,6 +53,16 @@ def as_numbers(value: Any, label: str) -> np.ndarray:
     return array
 
 
+def as_priorities(values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """One checked float64 priority for each of ``shape`` rows. A single number serves all."""
+    array = as_numbers(values, "priority")
+    if array.shape not in ((), shape):
+        raise HarnessError(f"priority has shape {array.shape}, but {shape} is needed.")
+    if not (np.isfinite(array) & (array >= 0)).all():
+        raise HarnessError("A priority must be finite and at least 0.")
+    return np.full(shape, array, np.float64)
+
+
 class Stage:
     """Room for ``n`` transitions, each as: reward and flags | obs | next_obs | action and plain fields."""
 

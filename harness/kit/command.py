@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import logging
 import statistics
 import textwrap
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from harness import kit
@@ -24,36 +22,23 @@ def check(name: str, params: Mapping[str, Any]) -> int:
     subject = Subject(name, params)  # an unknown name or key is the user's mistake, not a failed check
     failed = skipped = 0
     print(f"Checking buffer={name}. The first run compiles its kernels, which takes some seconds.")
-    with _quiet():
-        for each in kit.CHECKS:
-            claim = kit._FUNCTIONS[each].__doc__
-            try:
-                reason = kit.run_check(each, name, **params)
-            except Exception as error:
-                failed += 1
-                print(f"FAIL  {each:18}{claim}\n{_explain(error)}", flush=True)
-                continue
-            skipped += reason is not None
-            print(f"{'skip' if reason else 'ok':6}{each:18}{reason or claim}", flush=True)
-        print(f"\n{len(kit.CHECKS) - failed - skipped} passed, {failed} failed, {skipped} skipped.\n")
+    for each in kit.CHECKS:
+        claim = kit._FUNCTIONS[each].__doc__
         try:
-            _compare_speed(name, subject)
+            reason = kit.run_check(each, name, **params)
         except Exception as error:
-            print(f"Its speed could not be measured:\n{_explain(error)}")
-            return 1
-    return 1 if failed else 0
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Each of the many small buffers would log its size."""
-    logger = logging.getLogger("harness")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
+            failed += 1
+            print(f"FAIL  {each:18}{claim}\n{_explain(error)}", flush=True)
+            continue
+        skipped += reason is not None
+        print(f"{'skip' if reason else 'ok':6}{each:18}{reason or claim}", flush=True)
+    print(f"\n{len(kit.CHECKS) - failed - skipped} passed, {failed} failed, {skipped} skipped.\n")
     try:
-        yield
-    finally:
-        logger.setLevel(level)
+        _compare_speed(name, subject)
+    except Exception as error:
+        print(f"Its speed could not be measured:\n{_explain(error)}")
+        return 1
+    return 1 if failed else 0
 
 
 def _explain(error: Exception) -> str:

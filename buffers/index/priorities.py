@@ -1,0 +1,147 @@
+"""A priority for each stored row, and draws in proportion to it: the index of every prioritized strategy."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from harness.buffers.index.ranking import Ranking
+from harness.buffers.index.sumtree import GREATEST, LEAST, SUM, Masses
+from harness.buffers.spec import Array, Metrics, Selection
+from harness.buffers.store.ring import Store
+from harness.buffers.store.staging import as_priorities
+
+
+class Priorities:
+    """Draws a row with a chance in proportion to ``priority ** alpha``, and weighs it by ``chance ** -beta``.
+
+    It follows the store by itself: a new row starts with the highest priority so far.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        *,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        beta_end: float | None = None,
+        mode: Literal["proportional", "rank"] = "proportional",
+        stratified: bool = True,
+        normalize: Literal["batch", "buffer"] = "batch",
+        initial: Literal["highest", "stored"] = "highest",
+    ) -> None:
+        store.claim(18 + 48 * (mode == "rank") + 10 * (normalize == "buffer") + 10 * (initial == "stored"))
+        self.alpha, self.beta, self.stratified = float(alpha), float(beta), stratified
+        self.beta_end = self.beta if beta_end is None else float(beta_end)
+        self._store, size = store, store.capacity
+        self._raw, self._highest = np.zeros(size), 1.0  # before alpha, by slot
+        self._indexed, self._resets = 0, store.resets  # rows from id `_indexed` on have no priority yet
+        self._masses = Masses(size, SUM)
+        self._least = Masses(size, LEAST) if normalize == "buffer" else None
+        self._greatest = Masses(size, GREATEST) if initial == "stored" else None
+        self._ranking = Ranking(size) if mode == "rank" else None
+        self._rank_mass = np.cumsum(np.arange(1.0, size + 1 if self._ranking else 0) ** -self.alpha)
+        self._extras = [index for index in (self._least, self._greatest, self._ranking) if index]
+        if self._greatest:  # the highest stored priority falls as rows are evicted, so it cannot wait
+            store.after_write.append(self._catch_up)
+
+    def draw(self, n: int, rng: np.random.Generator, progress: float = 0.0) -> Selection:
+        """``n`` ids with their weights. ``progress`` moves beta towards ``beta_end``."""
+        self._catch_up()
+        beta, draws = self.beta + (self.beta_end - self.beta) * progress, rng.random(n)
+        if self._ranking:
+            cumulative = self._rank_mass[: len(self._store)]
+            masses = ((draws + np.arange(n)) / n if self.stratified else draws) * cumulative[-1]
+            ranks = np.minimum(cumulative.searchsorted(masses, "right"), len(cumulative) - 1)
+            last = len(cumulative) if self._least else ranks.max() + 1
+            return Selection(self._ranking.at(ranks), ((ranks + 1) / last) ** (self.alpha * beta))
+        if self._masses.root == 0:
+            return Selection(self._store.spread(draws))
+        least = self._least.root if self._least else 0.0
+        return Selection(self._masses.draw(draws, self.stratified, beta, least, self._store.start), draws)
+
+    def get(self, ids: ArrayLike) -> Array:
+        """The priorities of these rows, before ``alpha`` is applied."""
+        self._catch_up()
+        return self._raw[self._store.live(ids) % len(self._raw)]
+
+    def set(self, ids: ArrayLike, priorities: ArrayLike) -> None:
+        """Give each row its priority, or all of them one."""
+        ids = self._store.live(ids)
+        values = as_priorities(priorities, ids.shape)
+        if ids.size:
+            self.learn(ids.reshape(-1), values.reshape(-1))
+
+    def probabilities(self, ids: ArrayLike) -> Array:
+        """The chance that one draw picks each of these rows."""
+        ids, count = self._store.live(ids), len(self._store)
+        self._catch_up()
+        if self._ranking:
+            ranks = self._ranking.of(ids.reshape(-1)).reshape(ids.shape)
+            return (ranks + 1.0) ** -self.alpha / self._rank_mass[count - 1]
+        total = self._masses.root
+        return self._masses.at(ids % len(self._raw)) / total if total else np.full(ids.shape, 1 / count)
+
+    def _catch_up(self) -> None:
+        """Give the rows added since the last call their first priority. Doing this late keeps `add` fast."""
+        store = self._store
+        if self._resets != store.resets:
+            for index in (self._masses, *self._extras) if self._indexed else ():
+                index.clear()
+            self._highest, self._indexed, self._resets = 1.0, 0, store.resets
+        if self._indexed == store.end or store.start == store.end:
+            return
+        ids = np.arange(max(self._indexed, store.start), store.end)
+        self._indexed, priority = store.end, self._highest
+        if self._greatest:
+            self._greatest.assign(ids % len(self._raw), np.zeros(len(ids)))  # the rows that these replace
+            priority = self._greatest.root or 1.0
+        self.learn(ids, np.empty(len(ids)), priority, priority)
+
+    def learn(
+        self, ids: Array, values: Array, low: float = 0.0, high: float = np.inf, eps: float = 0.0
+    ) -> None:
+        """A quick `set` for `feedback`'s own arrays: each error held within bounds, plus ``eps``."""
+        self._catch_up()
+        self._highest = max(self._highest, self._index(ids, values, low, high, eps))
+
+    def _index(self, ids: Array, values: Array, low: float, high: float, eps: float) -> float:
+        highest = self._masses.prioritize(self._raw, ids, values, (low, high, eps, self.alpha))
+        if self._extras:
+            slots = ids % len(self._raw)
+            if self._least:
+                self._least.assign(slots, self._masses.at(slots))
+            if self._greatest:
+                self._greatest.assign(slots, self._raw[slots])
+            if self._ranking:
+                self._ranking.place(ids, self._raw[slots])
+        return highest
+
+    def state(self) -> dict[str, ArrayLike]:
+        """The priorities, oldest row first, so that a buffer of any capacity can take them back."""
+        return {"priorities": self.get(self._store.ids()), "highest": self._highest}
+
+    def restore(self, state: dict[str, Array]) -> None:
+        saved = state["priorities"][len(state["priorities"]) - len(self._store) :]
+        self.set(self._store.ids(), saved)
+        self._highest = float(as_priorities(state["highest"], ()))
+
+    def metrics(self) -> Metrics:
+        if not len(self._store):
+            return {}
+        some = self.get(self._store.evenly_spaced())
+        return {"priority": some, "priority_mean": float(some.mean()), "priority_highest": self._highest}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in (self._raw, self._rank_mass, self._masses, *self._extras))
+
+
+def setting(name: str) -> Any:
+    """An attribute of a buffer that lives in its ``_index``, so that changing it takes effect."""
+    return property(
+        lambda buffer: getattr(buffer._index, name),
+        lambda buffer, value: setattr(buffer._index, name, value),
+    )
