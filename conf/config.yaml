@@ -6,7 +6,7 @@ defaults:
   - buffer: uniform
   - env: cartpole
   - agent: dqn
-  - optional tuned: ${agent}-${env}
+  - tuned: null # the file for the agent and the env, once they are known
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

@@ -1,12 +1,13 @@
 """Off-policy reinforcement learning with swappable replay buffers.
 
-The public API is what ``harness``, ``harness.buffers``, ``harness.agents`` and ``harness.kit`` list in
-``__all__``. Every other module is private and may change.
+The public API is what ``harness``, ``harness.buffers``, ``harness.agents``, ``harness.kit`` and
+``harness.adapters.sb3`` list in ``__all__``. Every other module is private and may change.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,10 +15,13 @@ from typing import TYPE_CHECKING, Any
 from harness.errors import HarnessError
 
 if TYPE_CHECKING:
-    from harness.policy import Policy
+    import gymnasium as gym
 
-__all__ = ["HarnessError", "load_policy", "train"]
-__version__ = "0.1.0"
+    from harness.policy import Policy
+    from harness.training.callbacks import Callback
+
+__all__ = ["Callback", "HarnessError", "load_policy", "load_runs", "train"]
+__version__ = "0.2.0"
 
 # A checkout whose links did not survive (Windows, a zip download) has the subpackages one level up.
 _here = Path(__file__).parent
@@ -25,12 +29,41 @@ if not (_here / "buffers").is_dir() and (_here.parent / "buffers" / "uniform.py"
     __path__.append(str(_here.parent))
 
 
-def train(overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """Train with command-line overrides, such as ``["agent=per", "steps=5e4"]``, and return the summary."""
-    from harness.config.compose import configure
-    from harness.runs.job import run
+def __getattr__(name: str) -> type[Callback]:
+    """`Callback` is imported when first used, which keeps ``import harness`` quick."""
+    if name != "Callback":
+        raise AttributeError(f"module 'harness' has no attribute '{name}'")
+    from harness.training.callbacks import Callback
 
-    return run(configure(overrides))
+    return Callback
+
+
+def train(
+    overrides: Sequence[str] | Mapping[str, object] = (),
+    *,
+    env: Callable[..., gym.Env] | str | None = None,
+    callbacks: Iterable[Callback] | Callback = (),
+    config_dir: str | PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Train, and return the summary.
+
+    ``overrides`` are a dict, nested or dotted, or a list such as ``["agent=per", "steps=5e4"]``.
+    ``env`` is a function that makes a new env, or a Gymnasium id. ``config_dir`` holds presets of your own.
+    """
+    from harness.config.compose import configure
+    from harness.config.overrides import as_lines
+
+    lines = as_lines(overrides)
+    with contextlib.ExitStack() as stack:
+        if env is not None and not isinstance(env, str):
+            from harness.envs.make import env_function
+
+            env = stack.enter_context(env_function(env))
+        job = configure(lines + as_lines({} if env is None else {"env.id": env}), config_dir)
+        job.callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+        from harness.runs.job import run
+
+        return run(job)
 
 
 def load_policy(path: str | PathLike[str], *, best: bool = False) -> Policy:
@@ -39,3 +72,16 @@ def load_policy(path: str | PathLike[str], *, best: bool = False) -> Policy:
     from harness.runs.policies import load_agent
 
     return Policy(load_agent(Path(path), best))
+
+
+def load_runs(*folders: str | PathLike[str], curves: bool = False) -> list[dict[str, object]]:
+    """The runs in or below the folders, as rows for ``pandas.DataFrame``.
+
+    A row is a run, with its config and its results. With ``curves``, it is one logged step of a run.
+    """
+    from harness import tables
+
+    if not folders:
+        raise HarnessError('Give the folder of a run or of a sweep, as in load_runs("runs").')
+    paths = [Path(folder).expanduser() for folder in folders]
+    return tables.curves(paths) if curves else tables.results(paths)

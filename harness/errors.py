@@ -14,14 +14,14 @@ class Unsupported(HarnessError):
     """An agent or buffer cannot work with these spaces or settings."""
 
 
-def suggest(name: str, choices: Iterable[str]) -> str:
-    """A sentence with the nearest valid choice, and all of them when they are few."""
+def suggest(name: str, choices: Iterable[str], prefix: str = "") -> str:
+    """A sentence with the nearest valid choice, and all of them when they are few, each after ``prefix``."""
     known = sorted(choices)
     lower = {choice.lower(): choice for choice in known}
-    nearest = difflib.get_close_matches(name.lower(), lower, n=1, cutoff=0.5)
-    parts = [f"Did you mean '{lower[nearest[0]]}'?"] if nearest else []
-    if 0 < len(known) <= 30:
-        parts.append(f"Choices: {', '.join(known)}.")
+    nearest = difflib.get_close_matches(name.lower(), lower, n=1, cutoff=0.6)
+    parts = [f"Did you mean '{prefix}{lower[nearest[0]]}'?"] if nearest else []
+    if 0 < len(known) <= 40:
+        parts.append(f"Choices: {', '.join(prefix + each for each in known)}.")
     return " ".join(parts)
 
 

@@ -23,8 +23,8 @@ class Range(NamedTuple):
         return (value > self.low if self.exclusive else value >= self.low) and value <= self.high
 
     def __str__(self) -> str:
-        low = f"{'above' if self.exclusive else 'at least'} {self.low:g}"
-        return low if self.high == math.inf else f"{low} and at most {self.high:g}"
+        low = f"{'above' if self.exclusive else 'at least'} {self.low:,.10g}"
+        return low if self.high == math.inf else f"{low} and at most {self.high:,.10g}"
 
 
 Count = Annotated[int, Range(1)]
@@ -98,7 +98,7 @@ def check(cls: type, values: Mapping[str, object], prefix: str = "") -> dict[str
     known = parameters(cls)
     for name in values:
         if name not in known:
-            hint = suggest(f"{prefix}{name}", (prefix + key for key in known))
+            hint = suggest(str(name), known, prefix)
             raise HarnessError(f"Unknown key '{prefix}{name}'. {hint}")
     for name, item in known.items():
         if item.default is REQUIRED and name not in values:
@@ -159,7 +159,7 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
 def _scalar(value: Any, kind: Any) -> object:
     if kind in (int, float, numbers.Real):
         name = "a whole number" if kind is int else "a finite number"
-        if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(value) < 1e300:
             raise _Mismatch(name)
         whole = float(value).is_integer()
         if kind is int and not whole:

@@ -11,6 +11,7 @@ from harness import registry
 from harness.errors import HarnessError, suggest
 
 _loaded: dict[Path, str] = {}  # file -> module name
+_sources: dict[str, bytes] = {}  # module name -> what it was run from
 
 
 def is_file(plugin: str) -> bool:
@@ -18,9 +19,10 @@ def is_file(plugin: str) -> bool:
 
 
 def load(plugins: Iterable[str]) -> list[str]:
-    """Import each file or module once, and return them with the files' paths made absolute.
+    """Import each file or module, and return them with the files' paths made absolute.
 
-    One that raises is noted in ``registry.broken``, which breaks only the runs that need it.
+    A file is run again only if it has been edited. One that raises is noted in ``registry.broken``, which
+    breaks only the runs that need it.
     """
     resolved = []
     for given in plugins:
@@ -37,17 +39,27 @@ def load(plugins: Iterable[str]) -> list[str]:
             registry.broken.pop(plugin, None)
         except registry.DuplicateName:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if isinstance(error, ModuleNotFoundError) and error.name == plugin:
                 raise HarnessError(f"plugins={given}: no such module. A file's name ends in .py.") from error
             registry.broken[plugin] = registry.import_failure(error)
     return resolved
 
 
+def refuse_if_broken(kind: str, name: str) -> None:
+    """Refuse to run a built-in in place of the user's class of that name, which failed to import."""
+    for plugin in filter(is_file, registry.broken):
+        source = Path(plugin).read_bytes() if Path(plugin).is_file() else b""
+        if any(f"{quote}{name}{quote}".encode() in source for quote in "'\""):
+            raise HarnessError(f"{kind}={name} may be your own. {registry.failures([plugin])[0]}")
+
+
 def _import_file(path: Path) -> None:
-    if path in _loaded:
-        return
     content = path.read_bytes()
+    if path in _loaded:
+        if _sources.get(_loaded[path]) == content:
+            return
+        _unload(_loaded.pop(path))
     for module in map(sys.modules.get, (path.stem, "__main__")):
         other = getattr(module, "__file__", None)
         if other and Path(other).is_file() and Path(other).read_bytes() == content:
@@ -58,17 +70,24 @@ def _import_file(path: Path) -> None:
         name = f"harness_plugin_{hashlib.sha256(path.name.encode() + content).hexdigest()[:12]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
-        if spec is None or spec.loader is None:
+        if spec is None:
             raise ImportError(f"{path} is not a Python file")
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # for the helpers beside it
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(module)
+            # From these very bytes: cached bytecode misses an edit within a second that keeps the size.
+            exec(compile(content, path, "exec", dont_inherit=True), vars(module))
         except BaseException:
-            del sys.modules[name]
+            _unload(name)
             raise
-    _loaded[path] = name
+    _loaded[path], _sources[name] = name, content
+
+
+def _unload(module: str) -> None:
+    sys.modules.pop(module, None)
+    for classes in registry.REGISTRIES.values():
+        classes.forget(module)
 
 
 def _names_another_module(name: str, path: Path) -> bool:

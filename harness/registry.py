@@ -10,8 +10,9 @@ import importlib.metadata
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
+from types import EllipsisType
 from typing import TypeVar
 
 from harness.errors import HarnessError, suggest
@@ -19,8 +20,28 @@ from harness.errors import HarnessError, suggest
 Class = TypeVar("Class", bound=type)
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
+BUILT_IN = "harness."
+"""``harness.sac`` is the built-in ``sac``, also where a plugin has taken that name."""
+
+# Users could not take the names of release 0.1.0. Any other may be theirs already, so theirs wins.
+_RESERVED = {
+    "agent": "ceer dqn ebu per r2d2 td3 td3_bc",
+    "buffer": "episodic graph hindsight prioritized sequential uniform",
+    "env": "acrobot atari bitflip cartpole cartpole_hidden frozenlake game2048 halfcheetah hopper "
+    "lunarlander minatar minigrid mountaincar pendulum taxi walker",
+    "experiment": "acrobot atari bitflip cartpole_memory doorkey frozenlake_ebu game2048 hopper_offline "
+    "hopper_small lap lunarlander minatar mountaincar pendulum pendulum_offline red smoke taxi_ceer",
+    "tuned": "dqn-cartpole per-cartpole td3-pendulum",
+    "hydra": "launcher/slurm",
+    "": "config",
+}
+
 broken: dict[str, str] = {}
 """Plugins that failed to import, each with its traceback."""
+
+
+def reserved(group: str, name: str) -> bool:
+    return name in _RESERVED.get(group, "").split()
 
 
 def import_failure(error: BaseException) -> str:
@@ -35,8 +56,8 @@ def import_failure(error: BaseException) -> str:
     return "".join(summary.format()).rstrip()
 
 
-def failures() -> list[str]:
-    return [f"The plugin {source} failed to import:\n{why}" for source, why in broken.items()]
+def failures(among: Container[str] = broken) -> list[str]:
+    return [f"The plugin {name} failed to import:\n{why}" for name, why in broken.items() if name in among]
 
 
 class DuplicateName(HarnessError):
@@ -44,61 +65,99 @@ class DuplicateName(HarnessError):
 
 
 class Registry:
+    """Classes by key: the name, or ``harness.NAME`` for a built-in whose name a plugin may take."""
+
     def __init__(self, kind: str) -> None:
         self.kind = kind
         self.package = f"harness.{kind}s"  # also the entry point group
         self._classes: dict[str, type] = {}
+        self._likes: dict[type, str | None] = {}
 
-    def register(self, name: str) -> Callable[[Class], Class]:
-        """Class decorator that makes ``name`` a choice of ``buffer=`` or ``agent=``."""
+    def register(self, name: str, *, like: str | EllipsisType | None = ...) -> Callable[[Class], Class]:
+        """Class decorator that makes ``name`` a choice of ``buffer=`` or ``agent=``.
+
+        An agent takes the presets of the agent that it is ``like``: by default its parent, and none for None.
+        """
         if not isinstance(name, str) or not NAME.fullmatch(name):
             raise HarnessError(
                 f"{name!r} cannot name a {self.kind}. Use letters, digits and underscores, "
                 'as in @register("my_idea").'
             )
+        if like is not ... and (self.kind != "agent" or not isinstance(like, str | None)):
+            raise HarnessError('like= gives an agent the presets of another, as in like="dqn".')
 
         def decorate(cls: Class) -> Class:
-            module, earlier = cls.__module__, self._classes.get(name)
-            # The same class defined again (a notebook cell, a reload) replaces itself.
-            if earlier and (earlier.__module__, earlier.__qualname__) != (module, cls.__qualname__):
+            module = cls.__module__
+            key = BUILT_IN + name if module in self._declared.get(BUILT_IN + name, ()) else name
+            if (earlier := self._classes.get(key)) and not _redefines(cls, earlier):
                 raise self._duplicate(name, _where(earlier), _where(cls))
-            for source in self._declared.get(name, []):
+            for source in self._declared.get(key, []):
                 if source != module and not module.startswith(f"{source}."):
                     raise self._duplicate(name, source, _where(cls))
-            self._classes[name] = cls
+            self._classes[key] = cls
+            if like is not ...:
+                self._likes[cls] = like
             return cls
 
         return decorate
 
+    def forget(self, module: str) -> None:
+        self._classes = {key: cls for key, cls in self._classes.items() if cls.__module__ != module}
+
     def names(self) -> list[str]:
-        return sorted({*self._declared, *self._classes})
+        return sorted({key.removeprefix(BUILT_IN) for key in (*self._declared, *self._classes)})
+
+    def has(self, name: str) -> bool:
+        key = self._key(name)
+        return key in self._classes or key in self._declared
+
+    def is_plugin(self, name: str) -> bool:
+        """Whether the name leads to a class from outside the package."""
+        ours = name.startswith(BUILT_IN) or reserved(self.kind, name)
+        return not ours and (name in self._classes or name in self._declared)
+
+    def _key(self, name: str) -> str:
+        newer = not self.is_plugin(name) and BUILT_IN + name in self._declared
+        return BUILT_IN + name if newer else name
 
     def get(self, name: str) -> type:
-        sources = self._declared.get(name, [])
+        key = self._key(name)
+        sources = self._declared.get(key, [])
         if len(sources) > 1:
             raise self._duplicate(name, *sources[:2])
-        if sources and name not in self._classes:
-            self._import(name, sources[0])
-        if name not in self._classes:
+        if sources and key not in self._classes:
+            self._import(key, sources[0])
+        if key not in self._classes:
             raise self.unknown(name, self.names())
-        return self._classes[name]
+        return self._classes[key]
+
+    def parent(self, name: str) -> str | None:
+        """The key of the nearest registered class that this one inherits from."""
+        ancestors = self.get(name).__mro__[1:]
+        keys = {cls: key for key, cls in self._classes.items()}
+        return next((keys[cls] for cls in ancestors if cls in keys), None)
+
+    def like(self, name: str) -> str | None:
+        """The agent whose presets this one takes."""
+        return self._likes.get(self.get(name), self.parent(name))
 
     def unknown(self, name: str, choices: list[str]) -> HarnessError:
         advice = f"{suggest(name, choices)} For one of your own, add plugins=FILE.py."
         return HarnessError("\n".join([f"Unknown {self.kind} '{name}'. {advice}", *failures()]))
 
-    def _import(self, name: str, module: str) -> None:
+    def _import(self, key: str, module: str) -> None:
+        name = key.removeprefix(BUILT_IN)
         try:
             importlib.import_module(module)
-            entry = next((e for e in self._entry_points if e.name == name and e.attr), None)
-            if entry and name not in self._classes:  # a class named by its entry point needs no decorator
-                self._classes[name] = entry.load()
+            entry = next((e for e in self._entry_points if e.name == key and e.attr), None)
+            if entry and key not in self._classes:  # a class named by its entry point needs no decorator
+                self._classes[key] = entry.load()
         except DuplicateName:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             why = import_failure(error)
             raise HarnessError(f"The {self.kind} '{name}' ({module}) failed to import:\n{why}") from error
-        if name not in self._classes:
+        if key not in self._classes:
             raise HarnessError(f'{module} should register the {self.kind} "{name}", but does not.')
 
     @functools.cached_property
@@ -107,12 +166,18 @@ class Registry:
 
     @functools.cached_property
     def _declared(self) -> dict[str, list[str]]:
-        """For each name, the modules that claim it, found without importing them."""
-        found: dict[str, list[str]] = {}
+        """For each key, the modules that claim it, found without importing them."""
+        claims: dict[str, list[str]] = {}
         for root in sys.modules["harness"].__path__:
             for file in sorted(Path(root, f"{self.kind}s").glob("*.py")):
                 for name in _names_in(file):
-                    found.setdefault(name, []).append(f"{self.package}.{file.stem}")
+                    claims.setdefault(name, []).append(f"{self.package}.{file.stem}")
+        found: dict[str, list[str]] = {}
+        for name, modules in claims.items():
+            namesake = f"{self.package}.{name}"  # of two files that claim a name, the other is the user's
+            for module in modules:
+                newer = not reserved(self.kind, name) and (module == namesake or namesake not in modules)
+                found.setdefault(BUILT_IN + name if newer else name, []).append(module)
         for entry in self._entry_points:
             found.setdefault(entry.name, []).append(entry.module)
         return found
@@ -132,10 +197,20 @@ def _names_in(file: Path) -> list[str]:
     return [str(first.value) for first in firsts if isinstance(first, ast.Constant)]
 
 
+def _file(cls: type) -> str | None:
+    return getattr(sys.modules.get(cls.__module__), "__file__", None)
+
+
+def _redefines(cls: type, earlier: type) -> bool:
+    """Whether it is the same class after a reload, or both come from a notebook, which has no file."""
+    same = cls.__qualname__ == earlier.__qualname__ or (cls.__module__ == "__main__" and not _file(cls))
+    return same and cls.__module__ == earlier.__module__
+
+
 def _where(cls: type) -> str:
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return f"{cls.__qualname__} in {file or cls.__module__}"
+    return f"{cls.__qualname__} in {_file(cls) or cls.__module__}"
 
 
 BUFFERS = Registry("buffer")
 AGENTS = Registry("agent")
+REGISTRIES = {"buffer": BUFFERS, "agent": AGENTS}

@@ -1,6 +1,7 @@
 """Hands the command line to a command. Each is imported only when chosen, so the light ones stay quick."""
 
 import io
+import os
 import pkgutil
 import sys
 
@@ -44,6 +45,9 @@ def main(argv: list[str]) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as in `list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
 
 
 def _dispatch(argv: list[str]) -> int:

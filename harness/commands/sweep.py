@@ -1,14 +1,12 @@
-"""``--multirun``: names each job's folder, keeps one failure from stopping the rest, and sums up."""
+"""``--multirun``: gives each job a folder, keeps one failure from stopping the rest, and sums up."""
 
 import contextlib
-import hashlib
-import itertools
 import json
 import math
 import os
-import re
 import shlex
 import shutil
+import signal
 import sys
 import tempfile
 import traceback
@@ -18,150 +16,177 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from harness.config.compose import compose, hydra_app, parse_all, quoted, to_dict, values
-from harness.config.resolve import accepted_keys, check_keys, key_of, resolve
-from harness.errors import HarnessError, require
+from harness.commands import sweep_plan
+from harness.commands.sweep_plan import job_name
+from harness.config.compose import configure
+from harness.config.composer import Composer, for_hydra
+from harness.config.launch import launch, require_engines
+from harness.config.overrides import alternatives, key_of, parse_all
+from harness.config.plan import Plan
+from harness.errors import HarnessError
 from harness.runs.folder import RunFolder, new_folder
 
-# The choice of launcher or sweeper -> its plugin, and our extra.
-_ENGINES = {
-    "joblib": ("hydra_joblib_launcher", "joblib"),
-    "slurm": ("hydra_submitit_launcher", "slurm"),
-    "submitit": ("hydra_submitit_launcher", "slurm"),
-    "ray": ("hydra_ray_launcher", "ray"),
-    "optuna": ("hydra_optuna_sweeper", "optuna"),
-}
-_RAY = {
-    "hydra.launcher.ray.init.include_dashboard": "false",
-    "hydra.launcher.ray.remote.num_cpus": "${threads}",
-}
-
-
-def job_name(overrides: list[str], fixed: frozenset[str]) -> str:
-    """``buffer-per_seed-3``: what differs. A path with ``=`` would need quoting in an override."""
-    pairs = [(key_of(line), line.partition("=")[2]) for line in overrides if key_of(line) not in fixed]
-    pairs.sort(key=lambda pair: (pair[0] == "seed", pair[0]))
-    exact = "_".join(f"{key}-{value}" for key, value in pairs)
-    name = re.sub(r"[^\w.-]+", "-", exact).strip("-")[:120] or "run"
-    # Values that only differ in what was replaced or cut must not share a folder.
-    return name if name == exact or not exact else f"{name}-{hashlib.sha256(exact.encode()).hexdigest()[:6]}"
+Outcome = dict[str, Any]  # a run's summary, or at least its status
+_SPACE = "hydra.sweeper.params"
+# How a run exits after a signal, and how submitit does once it has requeued the job.
+_STOPPED = {-1, *(128 + number for number in signal.valid_signals())}
 
 
 @dataclass
-class _Plan:
-    """What a launcher's worker needs to know. It is pickled with the task."""
+class _Task:
+    """What a launcher's worker needs to know. It is pickled."""
 
     root: Path
     outcomes: Path  # a job's own folder cannot tell that the job was refused for holding another run
     cwd: Path
+    config_dir: Path | None
     fixed: frozenset[str]
     keys: frozenset[str]
+    searching: bool
+    worst: float  # what a job with no score returns. Optuna ends its search at a NaN
 
-    def run(self, config: DictConfig, overrides: list[str]) -> float:
+    def __call__(self, _: DictConfig) -> float:
         from harness.runs.job import run
 
         with contextlib.suppress(OSError):
             os.chdir(self.cwd)
-        folder = RunFolder(self.root / job_name(overrides, self.fixed))
-        outcome: dict[str, Any] = {"status": "interrupted"}
+        overrides = list(HydraConfig.get().overrides.task)
+        name = job_name(overrides, self.fixed)
+        name += f"_trial-{HydraConfig.get().job.num}" if self.searching else ""  # a draw may repeat
+        folder = RunFolder(self.root / name)
+        outcome: Outcome = {"status": "interrupted"}
         try:
-            job = resolve(to_dict(config), overrides, self.keys)
+            job = configure(overrides, self.config_dir, self.keys)
             job.config.run_dir, job.in_sweep = str(folder.path), True
+            if not _started(folder) and folder.summary().get("status") == "failed":
+                (folder.path / "summary.json").unlink()  # the trace of an earlier refusal
             outcome = run(job)
-        except Exception as error:
-            outcome = self._failed(folder, error, overrides)
+        except (Exception, SystemExit) as error:
+            if isinstance(error, SystemExit) and isinstance(error.code, int) and error.code in _STOPPED:
+                raise
+            outcome = _failed(folder, error, overrides)
         finally:
+            swept = [line.lstrip("+") for line in overrides if key_of(line) not in self.fixed]
             with contextlib.suppress(OSError):  # a requeued job outlives the command that launched it
-                (self.outcomes / folder.path.name).write_text(json.dumps(outcome))
-        print(f"{_line(folder.path.name, outcome)}\n", end="", flush=True)  # one write, so lines never mix
-        return math.nan if outcome.get("final_return") is None else float(outcome["final_return"])
-
-    @staticmethod
-    def _failed(folder: RunFolder, error: Exception, overrides: list[str]) -> dict[str, Any]:
-        cause = str(error) if isinstance(error, HarnessError) else f"{type(error).__name__}: {error}"
-        if not folder.used:  # refused before it started: leave a trace for the report
-            with contextlib.suppress(OSError, HarnessError):
-                folder.path.mkdir(exist_ok=True)
-                (folder.path / "run.log").write_text(traceback.format_exc(), encoding="utf-8")
-                typed = [line.lstrip("+") for line in overrides]
-                folder.update_summary(status="failed", error=cause, overrides=typed)
-        return {"status": "failed", "error": cause}
+                (self.outcomes / name).write_text(json.dumps({**outcome, "swept": swept}))
+        print(f"{_line(name, outcome)}\n", end="", flush=True)  # one write, so lines never mix
+        return float(outcome["final_return"]) if _scored(outcome) else self.worst
 
 
-def _line(name: str, outcome: dict[str, Any], width: int = 0) -> str:
-    detail = " ".join((outcome.get("error") or "").split())[:300]
-    if not detail and outcome.get("final_return") is not None:
-        detail = f"final_return {outcome['final_return']:.2f}"
+def _scored(outcome: Outcome) -> bool:
+    return outcome.get("final_return") is not None and math.isfinite(outcome["final_return"])
+
+
+def _started(folder: RunFolder) -> bool:
+    return folder.used or any(folder.path.glob("seed-*/config.yaml"))
+
+
+def _failed(folder: RunFolder, error: BaseException, overrides: list[str]) -> Outcome:
+    cause = str(error) if isinstance(error, HarnessError) else f"{type(error).__name__}: {error}"
+    if not _started(folder):  # leave a trace for the report
+        with contextlib.suppress(OSError, HarnessError):
+            folder.path.mkdir(exist_ok=True)
+            (folder.path / "run.log").write_text(traceback.format_exc(), encoding="utf-8")
+            folder.update_summary(status="failed", error=cause, overrides=[o.lstrip("+") for o in overrides])
+    return {"status": "failed", "error": cause}
+
+
+def _line(name: str, outcome: Outcome, width: int = 0) -> str:
+    seeds = outcome.get("runs", [])
+    errors = [each["error"] for each in (outcome, *seeds) if each.get("error")]
+    if errors:
+        failed = sum(each["status"] == "failed" for each in seeds)
+        detail = f"{failed} of {len(seeds)} seeds: " * bool(seeds) + " ".join(errors[0].split())[:300]
+    elif _scored(outcome):
+        detail = f"final_return {outcome['final_return']:.2f}" + f", the mean of {len(seeds)} seeds" * bool(
+            seeds
+        )
+    else:
+        detail = ""
     return f"{name:{width}}  {outcome['status']:11}  {detail}".rstrip()
 
 
-def _choices(override: Override) -> list[str]:
-    if not override.is_sweep_override():
-        return [str(override.input_line)]
-    return [f"{override.get_key_element()}={text}" for text in override.sweep_string_iterator()]
+def _with_space(parsed: dict[str, Override], plan: Plan) -> dict[str, Override]:
+    """The overrides with those in ``hydra.sweeper.params``, which then need no ``++`` and are checked too."""
+    space = {key.removeprefix(f"{_SPACE}."): each.value for key, each in plan.under(_SPACE).items()}
+    listed = parse_all([f"{key}={value}" for key, value in space.items() if key != _SPACE], sweep=True)
+    return listed | {key: each for key, each in parsed.items() if not key.startswith(_SPACE)}
 
 
-def _sweep_keys(parsed: dict[str, Override]) -> frozenset[str]:
-    """The keys that some job's agent or buffer takes. Refuses a key that none does."""
-    keys: set[str] = set()
-    chosen = [_choices(parsed[group]) for group in ("agent", "buffer", "experiment") if group in parsed]
-    for groups in itertools.product(*chosen):
-        with contextlib.suppress(HarnessError):  # that job will say so
-            keys |= accepted_keys(compose(list(groups)))
-    if keys:
-        check_keys(parsed, keys, "any job of this sweep")
-    return frozenset(keys)
-
-
-def sweep(overrides: list[str], own_presets: bool) -> int:
-    parsed = parse_all(overrides, sweep=True)
+def sweep(arguments: list[str], config_dir: str | None) -> int:
+    parsed = parse_all(arguments, sweep=True)
+    require_engines(arguments)
+    composer = Composer(config_dir)
+    plans = sweep_plan.plans(composer, parsed)
+    plan = next(iter(plans.values()))
+    lines = []
+    if plan.given(_SPACE):
+        parsed, lines = _with_space(parsed, plan), [f"{_SPACE}=null"]
+        plans = sweep_plan.plans(composer, parsed)
     if "run_dir" in parsed:
         raise HarnessError("A sweep names each job's run_dir. Choose their parent with hydra.sweep.dir=PATH.")
-    for key in {"hydra/launcher", "hydra/sweeper"} & set(parsed):
-        if engine := _ENGINES.get(str(parsed[key].value()).partition("_")[0]):
-            require(f"hydra_plugins.{engine[0]}", engine[1], str(parsed[key].input_line))
-    keys = frozenset() if own_presets else _sweep_keys(parsed)
-    given = parsed.pop("hydra.sweep.dir", None)
-    root = (Path(str(given.value())).expanduser() if given else new_folder("sweep")).resolve()
-    root.mkdir(parents=True, exist_ok=True)
+    keys = sweep_plan.shared_keys(plans.values())
     fixed = frozenset(key for key, override in parsed.items() if not override.is_sweep_override())
-    plan = _Plan(root, Path(tempfile.mkdtemp(prefix=".outcomes-", dir=root)), Path.cwd(), fixed, keys)
-    outcomes: dict[str, Any] = {}
-    if "hydra/sweeper" not in parsed and all(values(override) for override in parsed.values()):
-        for job in itertools.product(*map(_choices, parsed.values())):
-            if (name := job_name(list(job), fixed)) in outcomes:
-                raise HarnessError(f"The sweep has the job {name} twice. Remove the repeated value.")
-            outcomes[name] = {"status": "not finished"}
+    searching = plan.choices.get("hydra/sweeper") != "basic"
+    is_grid = not searching and all(alternatives(override) for override in parsed.values())
+    names = sweep_plan.job_names(parsed, fixed) if is_grid else []
+    for each in plans.values():
+        sweep_plan.check_seeds(parsed, each)
+    lines += [for_hydra(key, str(override.input_line)) for key, override in parsed.items()]
+    optuna = plan.choices.get("hydra/sweeper") == "optuna"
+    if optuna and not plan.given("hydra.sweeper.direction"):
+        lines.append("hydra.sweeper.direction=maximize")
+    sign = -1 if plan.value("hydra.sweeper.direction") == "minimize" else 1
 
-    def task(config: DictConfig) -> float:
-        return plan.run(config, list(HydraConfig.get().overrides.task))
+    settings = composer.load(lines, RunMode.MULTIRUN).hydra
+    with composer.explained():
+        root, scratch = _make_root(settings.sweep.dir if plan.given("hydra.sweep.dir") else None)
+    worst = -sign * math.inf if optuna else math.nan
+    task = _Task(root, scratch, Path.cwd(), composer.folder, fixed, keys, searching, worst)
+    notices = dict.fromkeys(notice for each in plans.values() for notice in each.notices)
+    print(*notices, *sweep_plan.about_tuning(plans), f"Sweep folder: {root}", sep="\n", flush=True)
+    outcomes: dict[str, Outcome] = {name: {"status": "not finished"} for name in names}
+    crashed = _run_jobs(composer, task, lines, outcomes)
+    code = _sum_up(root, outcomes)
+    if searching:
+        _say_best(outcomes, sign)
+    return max(code, crashed)
 
-    print(f"Sweep folder: {root}", flush=True)
-    lines = [str(override.input_line) for override in parsed.values()]
-    lines += [f"hydra.sweep.dir={quoted(str(root))}", "hydra.mode=MULTIRUN"]
-    if "hydra/launcher=ray" in lines:
-        lines += [f"++{key}={value}" for key, value in _RAY.items() if key not in parsed]
-    crashed = False
+
+def _make_root(given: object) -> tuple[Path, Path]:
+    """The sweep's folder, and one in it for the jobs' outcomes."""
     try:
-        with hydra_app() as app:
-            app.multirun("config", task, lines)
+        root = (Path(str(given)).expanduser() if given else new_folder("sweep")).resolve()
+        root.mkdir(parents=True, exist_ok=True)
+        return root, Path(tempfile.mkdtemp(prefix=".outcomes-", dir=root))
+    except OSError as error:
+        raise HarnessError(
+            f"Cannot make the sweep's folder: {error}. Choose another with hydra.sweep.dir=PATH."
+        ) from error
+
+
+def _run_jobs(composer: Composer, task: _Task, lines: list[str], outcomes: dict[str, Outcome]) -> bool:
+    """Fills in ``outcomes``, and returns whether the launcher itself was stopped."""
+    try:
+        launch(composer, task, lines, task.root)
     except (HarnessError, KeyboardInterrupt, SystemExit):
-        if not any(plan.outcomes.iterdir()):
+        if not any(task.outcomes.iterdir()):
             raise
-        crashed = True
     except Exception as error:  # such as a worker killed for its memory
-        crashed = True
         print(f"The launcher failed: {type(error).__name__}: {error}", file=sys.stderr)
+    else:
+        return False
     finally:
-        for file in plan.outcomes.iterdir():
+        for file in sorted(task.outcomes.iterdir()):
             outcomes[file.name] = json.loads(file.read_text() or '{"status": "interrupted"}')
-        shutil.rmtree(plan.outcomes, ignore_errors=True)
-    return max(_sum_up(root, outcomes), crashed)
+        shutil.rmtree(task.outcomes, ignore_errors=True)
+    return True
 
 
-def _sum_up(root: Path, outcomes: dict[str, Any]) -> int:
+def _sum_up(root: Path, outcomes: dict[str, Outcome]) -> int:
     width, where = max(map(len, outcomes), default=0), shlex.quote(str(root))
     finished = sum(outcome["status"] == "finished" for outcome in outcomes.values())
     print("", *(_line(name, outcome, width) for name, outcome in outcomes.items()), sep="\n")
@@ -170,3 +195,12 @@ def _sum_up(root: Path, outcomes: dict[str, Any]) -> int:
         print(f"See each job's run.log. To resume the rest, run this again with hydra.sweep.dir={where}")
     print(f"Compare them: python -m harness report {where}\nWatch them:   tensorboard --logdir {where}")
     return int(finished < len(outcomes))
+
+
+def _say_best(outcomes: dict[str, Outcome], sign: int) -> None:
+    scored = {name: outcome for name, outcome in outcomes.items() if _scored(outcome)}
+    if scored:
+        name = max(scored, key=lambda name: sign * scored[name]["final_return"])
+        best = scored[name]
+        print(f"Best trial:   {shlex.join(best['swept'])}, final_return {best['final_return']:.2f} ({name})")
+        print("That score was picked for being the best, so measure these values again on other seeds.")

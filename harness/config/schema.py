@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from harness.params import Count, Fraction, Natural, Positive
+from harness.params import Count, Fraction, Natural, Positive, Range
+
+Copies = Annotated[int, Range(1, 65_536)]
+Episodes = Annotated[int, Range(1, 1_000_000)]
 
 
 @dataclass
@@ -12,12 +15,13 @@ class Env:
     id: str | None = None
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[str | dict[str, Any]] = field(default_factory=list)
-    num: Count = 1
-    workers: Natural = 0
+    num: Copies = 1
+    workers: Annotated[int, Range(0, 1024)] = 0
     max_episode_steps: Count | None = None
-    frame_stack: Count = 1
-    action_mask: bool = False
+    frame_stack: Annotated[int, Range(1, 4096)] = 1
+    action_mask: bool | Literal["joined", "combinations"] = False
     reward_clip: Positive | None = None
+    engine: Literal["auto", "gymnasium", "native"] = "auto"
 
 
 @dataclass
@@ -33,10 +37,10 @@ class Train:
 @dataclass
 class Eval:
     every: Natural = 10_000
-    episodes: Count = 10
-    final_episodes: Count | None = None
+    episodes: Episodes = 10
+    final_episodes: Episodes | None = None
     max_steps: Count | None = None
-    envs: Count = 10
+    envs: Copies = 10
 
 
 @dataclass
@@ -48,6 +52,13 @@ class Checkpoint:
 @dataclass
 class Log:
     every: Count = 1_000
+    info: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Stop:
+    at: float | None = None
+    patience: Count | None = None
 
 
 @dataclass
@@ -61,6 +72,9 @@ class Dataset:
     share: Fraction = 0.5
     priority: Literal["return"] | None = None
     priority_base: Positive = 0.1
+    buffer: dict[str, Any] | None = None  # a section like `Config.buffer`
+    actions: str | list[Any] | dict[str, Any] | None = None
+    holdout: Fraction = 0.1
 
 
 @dataclass
@@ -69,15 +83,19 @@ class Config:
     buffer: dict[str, Any] = field(default_factory=dict)
     env: Env = field(default_factory=Env)
     seed: Natural = 0
+    seeds: Count = 1
+    init: str | None = None
     steps: Natural = 100_000
     offline_updates: Natural = 20_000
     train: Train = field(default_factory=Train)
     eval: Eval = field(default_factory=Eval)
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     log: Log = field(default_factory=Log)
+    stop: Stop = field(default_factory=Stop)
+    callbacks: list[str | dict[str, Any]] = field(default_factory=list)
     dataset: Dataset = field(default_factory=Dataset)
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    threads: Count = 1
+    threads: Annotated[int, Range(1, 1024)] = 1
     compile: bool | Literal["auto"] = "auto"
     run_dir: str | None = None
     plugins: list[str] = field(default_factory=list)
@@ -87,8 +105,11 @@ class Config:
 class Job:
     config: Config
     overrides: list[str]  # those that reproduce it
-    notices: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # warnings, for the run's first lines
     in_sweep: bool = False
+    remarks: list[str] = field(default_factory=list)  # plain facts, for the same place
+    tuned: dict[str, object] = field(default_factory=dict)  # the tuned values in force, by dotted key
+    callbacks: list[object] = field(default_factory=list)  # given to `harness.train`, beside the config's
 
 
 def class_name(section: Mapping[str, Any]) -> str:

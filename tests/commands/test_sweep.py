@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from training import contents, signal_at, summary, tiny, train
 
-from harness.commands.sweep import job_name
+import harness
+from harness.commands.sweep_plan import job_name
 
 PLUGIN = """
 from harness.buffers import RingBuffer, Selection, register
@@ -57,12 +58,43 @@ def test_a_second_sweep_skips_what_finished_and_resumes_the_rest(cli):
     assert (code, "another config" in said, summary("s/steps-120")["status"]) == (1, True, "finished")
 
 
-def test_optuna_gets_the_score(cli):
-    more = "hydra/sweeper=optuna hydra.sweeper.n_trials=2 hydra.sweeper.direction=maximize"
-    code, said = cli(f"{sweep('')} {more} 'agent.lr=interval(0.001,0.1)'")
+def test_a_search_outlasts_failures_and_repeats_and_names_its_winner(cli):
+    more = "hydra/sweeper=optuna hydra.sweeper.n_trials=8 hydra.sweeper.sampler.seed=1"
+    code, said = cli(f"{sweep('eval.max_steps=choice(0,2,5)')} {more}")  # 0 is refused; others are the return
+    statuses = [summary(run)["status"] for run in Path("s").glob("eval.max_steps-*")]
+    assert (code, len(statuses), set(statuses)) == (1, 8, {"finished", "failed"})
+    assert "Best trial:   eval.max_steps=5, final_return 5.00" in said
+    assert "best_value: 5.0" in Path("s/optimization_results.yaml").read_text()
+
+
+def test_a_sweep_may_be_written_in_a_file(cli):
+    Path("own/experiment").mkdir(parents=True)
+    Path("own/experiment/grid.yaml").write_text(
+        "experiment: smoke\nseed: ${hydra:job.num}\nhydra:\n  sweep: {dir: s}\n"
+        "  sweeper:\n    params:\n      agent.lr: 0.1,0.2\n"
+    )
+    code, said = cli("-m --config-dir own experiment=grid")
     assert code == 0, said
-    best = max(summary(run)["final_return"] for run in Path("s").glob("agent.lr-*"))
-    assert f"best_value: {best}" in Path("s/optimization_results.yaml").read_text()
+    rows = harness.load_runs("s")
+    assert [(Path(row["run"]).name, row["agent.lr"], row["seed"]) for row in rows] == [
+        ("agent.lr-0.1", 0.1, 0),
+        ("agent.lr-0.2", 0.2, 1),
+    ]
+
+
+def test_a_sweep_says_where_its_jobs_differ_in_tuned_values(cli):
+    said = cli("-m experiment=smoke agent=dqn,ceer env=cartpole hydra.sweep.dir=s")[1]
+    before = said.partition("Sweep folder")[0]
+    assert before.startswith("Warning: the jobs differ in their tuned values")
+    assert "train.n_step=20\n  agent=ceer: none" in before
+
+
+def test_an_env_that_exits_fails_only_its_own_job(cli):
+    Path("quits.py").write_text(
+        "import sys, gymnasium\nclass Quits(gymnasium.Wrapper):\n    def step(self, action): sys.exit(0)\n"
+    )
+    code, said = cli(sweep("plugins=quits.py env.wrappers=quits:Quits,FlattenObservation"))
+    assert (code, "1 of 2 jobs finished" in said) == (1, True), said
 
 
 def only_loopback():

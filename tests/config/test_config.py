@@ -4,8 +4,9 @@ import pytest
 import yaml
 from training import tiny
 
-from harness.config import presets
-from harness.config.compose import configure
+from harness.config import hints, presets
+from harness.config.compose import accepted_keys, configure
+from harness.config.resolve import FIXED_KEYS
 from harness.training.build import build
 
 
@@ -22,6 +23,72 @@ def test_an_agent_picks_its_buffer_and_env_and_the_command_line_wins():
 def test_tuned_values_stay_with_their_agent_and_env():
     lines = ("", "agent=per", "env=acrobot", "env.id=Acrobot-v1", "tuned=none", "train.n_step=3")
     assert [config(line).train.n_step for line in lines] == [20, 20, 1, 1, 1, 3]
+
+
+def test_a_job_knows_which_tuned_values_are_in_force():
+    job = configure(["agent.lr=0.1", "experiment=smoke"])
+    assert job.tuned == {
+        "agent.lr_decay": 1,
+        "agent.loss": "squared",
+        "agent.epsilon.end": 0.01,
+        "train.n_step": 20,
+    }
+    assert "agent.loss=squared agent.epsilon.end=0.01 train.n_step=20" in job.remarks[0]
+    assert (
+        "No tuned values apply. This env has some under: agent=dqn"
+        in configure(["env.id=CartPole-v1"]).remarks[0]
+    )
+
+
+def test_an_env_id_gets_a_presets_arguments_only_if_the_user_chose_that_preset():
+    for env in ("FrozenLake-v1", "FrozenLake8x8-v1", "CartPole-v1"):
+        assert config(f"agent=ebu env.id={env}").env == config(f"agent=dqn env.id={env}").env
+    assert config("env=atari env.id=ALE/Breakout-v5").env.wrappers == ["AtariPreprocessing"]
+    assert config("experiment=minatar env.id=MinAtar/Asterix-v1").env.max_episode_steps == 10_000
+
+
+@pytest.mark.parametrize(
+    ("line", "notice"),
+    [
+        ("train.learning_starts=1e9", "No update will be made"),
+        ("steps=1003", "No update will be made"),
+        ("steps=1004", None),
+        (
+            "dataset.path=x dataset.picks_env=false steps=2000 agent.epsilon.start=1",
+            "20,000 updates on the dataset",
+        ),
+        ("dataset.path=x dataset.picks_env=false steps=2000 offline_updates=0", None),
+        ("dataset.share=0.1", "dataset.share will have no effect"),
+        ("experiment=red", "dataset.priority will have no effect"),
+        (
+            "experiment=mountaincar env=acrobot",
+            "Acrobot-v1 keeps, from experiment=mountaincar: env.wrappers=",
+        ),
+        ("experiment=frozenlake_ebu env.id=FrozenLake-v1", "env.kwargs.is_slippery=false"),
+        ("env=frozenlake env.id=FrozenLake-v1", None),
+        ("experiment=doorkey agent=per", "sets buffer=graph, where agent=per has buffer=prioritized"),
+        ("experiment=doorkey agent=per buffer=graph", None),
+        ("init=earlier", "agent.epsilon.start is 0.01"),
+    ],
+)
+def test_a_surprise_is_told_before_the_run(line, notice):
+    notices = configure(line.split()).notices
+    assert [notice in each for each in notices] == [True] if notice else notices == []
+
+
+def test_the_datasets_buffer_is_a_section_of_its_own():
+    for line in (
+        "dataset.buffer.alpha=1 dataset.buffer=prioritized",
+        "buffer=prioritized dataset.buffer.alpha=1",
+    ):
+        chosen = config(line)
+        assert chosen.dataset.buffer == config("buffer=prioritized buffer.alpha=1").buffer
+        assert chosen.buffer.get("alpha") != 1
+
+
+def test_every_key_that_a_hint_names_exists():
+    known = {*FIXED_KEYS, *(key for line in ("agent=dqn", "agent=td3") for key in accepted_keys([line]))}
+    assert [key for key in hints.OTHER_NAMES if key.rsplit(".", key.count(".") > 1)[0] not in known] == []
 
 
 def test_counts_take_exponents_and_env_kwargs_need_no_plus():
@@ -50,13 +117,14 @@ def test_every_experiment_builds_with_all_its_keys(name, workdir):
     assert parts.agent.needs <= parts.buffers["buffer"].provides
 
 
-@pytest.mark.parametrize("path", ["my runs/é (1)", "a=b", "2024"])
+@pytest.mark.parametrize("path", ["my runs/é (1)", "a=b", "2024", "1.10", "1e3", "true"])
 def test_a_path_is_taken_as_typed(path):
     assert configure([f"run_dir={path}"]).config.run_dir == path
 
 
 def test_cfg_shows_the_constructors_defaults(cli):
     assert yaml.safe_load(cli("agent=per --cfg job")[1])["buffer"]["alpha"] == 0.6
+    assert cli("agent=per --cfg job --resolve --package buffer.alpha") == (0, "0.6\n")
 
 
 @pytest.mark.parametrize(
@@ -71,6 +139,13 @@ def test_cfg_shows_the_constructors_defaults(cli):
         ("experiment=smok", "Did you mean 'smoke'"),
         ("agent.lrr=1", "Did you mean 'agent.lr'"),
         ("agent.epsilon.ned=1", "Did you mean 'agent.epsilon.end'"),
+        ("agent.learning_rate=1", "Did you mean 'agent.lr'"),
+        ("agent.gamma=1", "Did you mean 'train.gamma'"),
+        ("total_timesteps=1", "Did you mean 'steps'"),
+        ("train.buffer_size=1", "Did you mean 'buffer.capacity'"),
+        ("eval_every=1", "Did you mean 'eval.every'"),
+        ("agent.policy_delay=1", "It is a key of agent="),
+        ("threads=1e6", "at most 1,024"),
         ("batch_size=3", "Did you mean 'train.batch_size'"),
         ("buffer.alpha=0.5", "Unknown key 'buffer.alpha' for agent=dqn buffer=uniform"),
         ("train.gamma=1.5", "train.gamma must be at least 0 and at most 1, not 1.5"),
@@ -80,7 +155,7 @@ def test_cfg_shows_the_constructors_defaults(cli):
         ("agent.loss=l2", "huber or squared"),
         ("agent.encoder=os:system", "subclass of torch.nn.Module"),
         ("seed=1,2", "--multirun"),
-        ("agent=dqn env=pendulum", "Agents for continuous actions: td3, td3_bc"),
+        ("agent=dqn env=pendulum", "Agents for continuous actions: "),
         ("agent=td3 env=cartpole", "Agents for discrete actions"),
         ("agent=td3 env.id=Spaces-v0 env.kwargs.action=unbounded", "finite action bounds"),
         ("env.id=Spaces-v0 env.kwargs.obs=text", "observation['mission'] space is Text"),
@@ -105,7 +180,15 @@ def test_bad_input_is_refused_before_the_first_step(line, advice, cli):
     [
         ("seed=1 seed=2", "seed is given twice"),
         ("lst", "Did you mean 'list'"),
-        ("--steps 5", "KEY=VALUE"),
+        ("--steps 5", "KEY=VALUE, as in steps=5."),
+        ("--total-timesteps=5", "as in steps=5."),
+        ("--multi-run", "Did you mean --multirun"),
+        ("--config-dir nowhere", "not a folder"),
+        ("-m seed=range(1000000000)", "over 100,000 values"),
+        ("-m agent=dqn,dqm", "Unknown agent 'dqm'"),
+        ("-m train.gamma=1,1.0", "the same job twice"),
+        ("-m seed=range(3) seeds=4", "'seed=range(0,12,4)'"),
+        ("-m seeds=2,4", "both train seed 0"),
         ("agent.hidden=[1", "Cannot read the override"),
         ("eval nowhere", "not a run folder"),
         ("-m seed=1,2 buffer.alpha=1", "any job of this sweep"),

@@ -1,0 +1,32 @@
+"""The ``agent`` and ``buffer`` sections, whose keys are their classes' parameters."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from harness import params
+from harness.config.schema import class_name, own_keys
+from harness.errors import HarnessError
+from harness.registry import REGISTRIES
+
+
+def keys(kind: str, name: str) -> set[str]:
+    """What the agent or buffer takes, as in ``agent.lr``."""
+    return {f"{kind}.{key}" for key in params.parameters(REGISTRIES[kind].get(name))}
+
+
+def takers(key: str) -> list[str]:
+    """The agents or buffers that take a key such as ``buffer.alpha``."""
+    kind, found = key.partition(".")[0], []
+    for name in REGISTRIES[kind].names():
+        with contextlib.suppress(HarnessError):  # a broken plugin takes nothing
+            found += [name] if key in keys(kind, name) else []
+    return found
+
+
+def spelled_out(kind: str, section: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """The section, checked and with every default. ``prefix`` is for messages."""
+    cls = REGISTRIES[kind].get(class_name(section))
+    values = params.plain(params.check(cls, own_keys(section), prefix))
+    names = {key: section[key] for key in ("name", "class") if key in section}
+    return {**names, **params.defaults(cls), **values}
