@@ -6,7 +6,7 @@ from torch import Tensor
 
 from harness.agents.base import Context, State, Update, register
 from harness.agents.blocks.ceer import CEER
-from harness.agents.blocks.losses import double_q, take, td_loss
+from harness.agents.blocks.losses import take, td_loss
 from harness.agents.qlearning import QLearning
 from harness.buffers.spec import Batch, Spec
 from harness.params import Fraction, NonNegative, Positive
@@ -33,14 +33,11 @@ class DQN(QLearning):
             self.needs = frozenset({"graph_values"})
 
     def update(self, state: State, batch: Batch, context: Context) -> Update:
-        action, legal = self.column(batch.action), batch.extras.get("next_action_mask")
-        next_q = self.q(state["target"], batch.next_obs)
-        chooser = self.q(state["q"], batch.next_obs) if self.double else next_q
-        y = self.reward_scale * batch.reward + batch.discount * double_q(next_q, chooser, legal)
-        y = self.ceer.targets(y, action, batch.extras)
+        action = self.actions.from_env(batch.action)
+        y = self.ceer.targets(self.targets(state, batch, context.normal), action, batch.extras)
 
         def objective(weights: Tensor) -> tuple[Tensor, ...]:
-            q = self.q(weights, batch.obs)
+            q = self.q(weights, batch.obs, noise=context.normal)
             taken = take(q, action)
             losses = self.ceer.regularized(td_loss(taken - y, self.loss), q, batch.extras)
             return (batch.weight * losses).mean(), taken.mean(), taken - y

@@ -1,6 +1,6 @@
 """Episodic backward update (Lee et al. 2019)."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from harness.agents.blocks.losses import masked, take, td_loss
 from harness.agents.qlearning import QLearning
 from harness.buffers.spec import Batch, Spec
 from harness.errors import Unsupported
-from harness.params import Count, Fraction
+from harness.params import Fraction, Range
 from harness.spaces import tree_map
 
 
@@ -34,8 +34,11 @@ class EBU(QLearning):
     """Q-learning whose targets flow backwards through a whole episode."""
 
     needs = Episodes.needs
+    double = False
 
-    def __init__(self, spec: Spec, *, beta: Fraction = 0.5, episodes: Count = 1, **base: Any) -> None:
+    def __init__(
+        self, spec: Spec, *, beta: Fraction = 0.5, episodes: Annotated[int, Range(1, 10_000)] = 1, **base: Any
+    ) -> None:
         if spec.n_step != 1:
             raise Unsupported(
                 "ebu builds its own multi-step targets. Use train.n_step=1, and tune agent.beta."
@@ -65,10 +68,10 @@ class EBU(QLearning):
         return batch
 
     def update(self, state: State, batch: Batch, context: Context) -> Update:
-        y = batch.extras["target"]
+        action, y = self.actions.from_env(batch.action), batch.extras["target"]
 
         def objective(weights: Tensor) -> tuple[Tensor, ...]:
-            taken = take(self.q(weights, batch.obs), self.column(batch.action))
+            taken = take(self.q(weights, batch.obs, noise=context.normal), action)
             return (batch.weight * td_loss(taken - y, self.loss)).mean(), taken.mean(), taken - y
 
         return self.descend(state, objective, context)

@@ -9,7 +9,7 @@ from harness.agents.base import Context, State, Update, register
 from harness.agents.blocks.draws import Windows
 from harness.agents.blocks.encoders import Observation
 from harness.agents.blocks.losses import double_q, take, td_loss, window_returns
-from harness.agents.blocks.networks import GRU, QHead
+from harness.agents.blocks.networks import GRU, Noise, QHead
 from harness.agents.qlearning import QLearning
 from harness.buffers.spec import Batch, Field, Spec
 from harness.params import Count, Natural
@@ -24,7 +24,7 @@ class RecurrentQ(nn.Module):
     def forward(self, obs: Observation, memory: Tensor, *burn_in: int | Tensor) -> tuple[Tensor, Tensor]:
         """Q values ``[n, T, actions]`` and the last recurrent state."""
         features = self.torso(tree_map(lambda x: x.flatten(0, 1), obs))
-        states = self.core(features.unflatten(0, (len(memory), -1)), memory, *burn_in)
+        states = self.core(features.unflatten(0, (memory.shape[0], -1)), memory, *burn_in)
         return self.head(states), states[:, -1]
 
 
@@ -40,11 +40,33 @@ class R2D2(QLearning):
         super().__init__(spec._replace(n_step=1, fields={**spec.fields, "memory": Field((memory,))}), **base)
 
     def network(self, torso: nn.Module, features: int, dueling: bool) -> nn.Module:
-        return RecurrentQ(torso, GRU(features, self.memory), QHead(self.memory, self.actions.n, dueling))
+        core = GRU(features, self.memory)
+        return RecurrentQ(torso, core, QHead(self.memory, self.actions.n, dueling, self.linear))
 
     def act(self, state: State, obs: Observation, context: Context) -> tuple[Tensor, Tensor]:
-        q, memory = self.q(state["q"], tree_map(lambda x: x.unsqueeze(1), obs), context.memory)
-        return self.choose(state, q[:, 0], context), memory
+        q, memory = self.step(state["q"], obs, context.memory, context.normal if context.explore else None)
+        return self.choose(state, q, context), memory
+
+    def q_values(self, state: State, obs: Observation, context: Context) -> Tensor:
+        return self.step(state["q"], obs, context.memory)[0]
+
+    def step(
+        self, weights: Tensor, obs: Observation, memory: Tensor | None, noise: Noise | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Q values ``[n, actions]`` and the recurrent state, after one observation."""
+        q, memory = self.q(
+            weights, tree_map(lambda x: x.unsqueeze(1), obs), memory, noise=noise, each_row=True
+        )
+        return q[:, 0], memory
+
+    def signals(self, state: State, batch: Batch, context: Context) -> dict[str, Tensor]:
+        """Of single steps, each from its stored recurrent state."""
+        obs = tree_map(lambda *pair: torch.stack(pair, 1), batch.obs, batch.next_obs)
+        q, target_q = (self.q(state[name], obs, batch.extras["memory"])[0] for name in ("q", "target"))
+        next_value = double_q(target_q[:, 1], q[:, 1], batch.extras.get("next_action_mask"))
+        y = self.reward_scale * batch.reward + batch.discount * next_value
+        q, target_q = (take(each[:, 0], self.actions.from_env(batch.action)) for each in (q, target_q))
+        return {"td": q - y, "target_td": target_q - y, "q": q}
 
     def update(self, state: State, batch: Batch, context: Context) -> Update:
         length = batch.mask.shape[1]
@@ -54,14 +76,14 @@ class R2D2(QLearning):
         # exception no episode's first steps would ever be trained.
         exact = (memory == 0).all(-1, keepdim=True)
         trained = batch.mask & (exact | (torch.arange(length, device=memory.device) >= self.burn_in))
-        next_q = self.q(state["target"], obs, memory)[0][:, 1:]
+        next_q = self.q(state["target"], obs, memory, noise=context.normal)[0][:, 1:]
 
         def objective(weights: Tensor) -> tuple[Tensor, ...]:
-            q, _ = self.q(weights, obs, memory, self.burn_in, exact)
+            q, _ = self.q(weights, obs, memory, self.burn_in, exact, noise=context.normal)
             next_value = double_q(next_q, q[:, 1:].detach(), batch.extras.get("next_action_mask"))
             reward = self.reward_scale * batch.reward
             y = window_returns(reward, batch.discount, next_value, batch.mask, self.n_step)
-            taken = take(q[:, :-1], self.column(batch.action))
+            taken = take(q[:, :-1], self.actions.from_env(batch.action))
             losses = trained * batch.weight * td_loss(taken - y, self.loss)
             mean_q = (batch.mask * taken).sum() / batch.mask.sum()
             return losses.sum() / trained.sum().clamp(min=1), mean_q, batch.mask * (taken - y)

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness import spaces
 from harness.agents.base import Context, State, Update, register
 from harness.agents.blocks.encoders import Observation
-from harness.agents.blocks.optim import adam_step, gradient
+from harness.agents.blocks.normalizer import Normalizer
+from harness.agents.blocks.optim import gradient
 from harness.agents.td3 import TD3
 from harness.buffers.spec import Batch, Field, Spec
 from harness.params import Fraction, NonNegative
@@ -38,40 +38,35 @@ class TD3BC(TD3):
         super().__init__(spec, **base)
         self.clone_only, self.clone_target = alpha == 0, clone_target
         self.state |= {"alpha": torch.tensor(alpha), "clone_end": torch.tensor(clone_end)}
-        self._leaves = spaces.leaves(spec.observation_space)
-        self._normalized = [
-            i for i, (_, leaf) in enumerate(self._leaves) if normalize and leaf.dtype.kind == "f"
-        ]
-        for i in self._normalized:
-            shape = self._leaves[i][1].shape
-            self.state |= {f"obs_mean.{i}": torch.zeros(shape), f"obs_std.{i}": torch.ones(shape)}
+        self._normalizer = Normalizer(spec.observation_space) if normalize else None
+        self.state |= self._normalizer.initial if self._normalizer else {}
+        self._started = False
 
     def study(self, dataset: Iterable[Batch]) -> None:
-        count, origins = 0, dict[int, np.ndarray]()
-        sums = {i: np.zeros((2, *self._leaves[i][1].shape)) for i in self._normalized}
-        for batch in dataset:
-            count += len(batch)
-            for i in self._normalized:
-                values = spaces.pick(batch.obs, self._leaves[i][0]).astype(np.float64)
-                values -= origins.setdefault(i, values.mean(0))  # keeps the sum of squares precise
-                sums[i] += values.sum(0), np.square(values).sum(0)
-        for i in self._normalized:
-            mean, square = sums[i] / count
-            self.state[f"obs_mean.{i}"].copy_(torch.tensor(origins[i] + mean))
-            self.state[f"obs_std.{i}"].copy_(torch.tensor(np.sqrt(np.maximum(square - mean**2, 0)) + 1e-3))
+        if self._normalizer:
+            self._normalizer.fit(self.state, dataset, extra_std=1e-3)
+
+    def prepare(self, batch: Batch) -> Batch:
+        """With no dataset to study, the first batch stands in for one."""
+        if not self._started and self._normalizer:
+            self._started = True
+            trained = self.state["critic.m_bias"] or self.state["actor.m_bias"]
+            blank = self._normalizer.initial
+            if not trained and all(self.state[key].cpu().equal(blank[key]) for key in blank):
+                self.study([batch])
+        return batch
 
     def observe(self, state: State, obs: Observation) -> Observation:
-        parts = [spaces.pick(obs, path) for path, _ in self._leaves]
-        for i in self._normalized:
-            parts[i] = (parts[i].float() - state[f"obs_mean.{i}"]) / state[f"obs_std.{i}"]
-        return spaces.assemble(self.spec.observation_space, iter(parts))
+        if not self._normalizer:
+            return obs
+        return self._normalizer.apply(state, obs, lambda values, mean, std: (values.float() - mean) / std)
 
     def annotate(self, action: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return super().annotate(action, rng) | ({self.clone_target: action} if self.clone_target else {})
 
     def cloning_errors(self, state: State, batch: Batch, pi: Tensor) -> Tensor:
         wanted = batch.extras[self.clone_target] if self.clone_target else batch.action
-        return (pi - self.unit(state, wanted)).square().mean(1)
+        return (pi - self.actions.from_env(state, wanted)).square().mean(1)
 
     def actor_loss(self, state: State, batch: Batch, context: Context, pi: Tensor, q: Tensor) -> Tensor:
         lam = state["alpha"] / q.detach().abs().mean().clamp(min=1e-8)
@@ -90,4 +85,10 @@ class TD3BC(TD3):
             return (batch.weight * errors).mean(), errors
 
         grad, loss, errors = gradient(objective, state["actor"])
-        return Update(adam_step(state, "actor", grad), {"loss": loss}, errors)
+        return Update(self.descend(state, "actor", grad, context), {"loss": loss}, errors)
+
+    def signals(self, state: State, batch: Batch, context: Context) -> dict[str, Tensor]:
+        if not self.clone_only:
+            return super().signals(state, batch, context)
+        pi = self.policy(state, self.observe(state, batch.obs), None)
+        return {"td": self.cloning_errors(state, batch, pi)}  # the critics are never trained

@@ -5,7 +5,7 @@ python -m harness agent=soft_sarsa plugins=examples/sarsa_agent.py
 
 import torch
 
-from harness.agents import Agent, Network, Update, adam_state, adam_step, gradient, mlp, register
+from harness.agents import Agent, Network, Update, adam_state, adam_step, gradient, masked, mlp, register
 
 
 @register("soft_sarsa")
@@ -22,11 +22,12 @@ class SoftSarsa(Agent):
         scores = self.q(state["q"], obs.float()) / self.temperature
         if context.explore:  # Gumbel noise turns the argmax into a draw from the softmax
             scores = scores - torch.log(-torch.log(context.uniform(*scores.shape)))
-        return scores.argmax(1)
+        return masked(scores, context.mask).argmax(1)
 
     def update(self, state, batch, context):
         next_q = self.q(state["target"], batch.next_obs.float())
-        y = batch.reward + batch.discount * (next_q * (next_q / self.temperature).softmax(1)).sum(1)
+        policy = masked(next_q / self.temperature, batch.extras.get("next_action_mask")).softmax(1)
+        y = batch.reward + batch.discount * (next_q * policy).sum(1)
 
         def objective(weights):
             errors = self.q(weights, batch.obs.float()).gather(1, batch.action[:, None])[:, 0] - y

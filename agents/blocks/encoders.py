@@ -1,6 +1,8 @@
 """From observations to feature vectors, with the network chosen from the space."""
 
+import inspect
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -15,9 +17,13 @@ Observation = Tensor | dict[str, "Observation"] | tuple["Observation", ...]  # l
 _NATURE_SIDE = 36  # the smallest picture that the Nature network's strides fit
 
 
-def make_encoder(spec: Spec, encoder: str) -> tuple[nn.Module, int]:
+def make_encoder(
+    spec: Spec, encoder: str = "auto", kwargs: Mapping[str, object] | None = None
+) -> tuple[nn.Module, int]:
     """The encoder (``auto``, ``mlp``, ``lines`` or ``module:Class``) and the length of its output."""
     if encoder in ("auto", "mlp", "lines"):
+        if kwargs:
+            raise HarnessError(f"agent.encoder_kwargs is for agent.encoder=module:Class, not for {encoder}.")
         module: nn.Module = Parts(spec, encoder)
     elif ":" not in encoder:
         raise HarnessError(f"agent.encoder must be auto, mlp, lines or module:Class, not '{encoder}'.")
@@ -25,7 +31,15 @@ def make_encoder(spec: Spec, encoder: str) -> tuple[nn.Module, int]:
         cls = plugins.locate(encoder, "agent.encoder")
         if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
             raise HarnessError(f"agent.encoder={encoder} must name a subclass of torch.nn.Module.")
-        module = cls(spec.observation_space)
+        signature = inspect.signature(cls)
+        try:
+            signature.bind(spec.observation_space, **kwargs or {})
+        except TypeError as error:
+            raise HarnessError(
+                f"{encoder} takes {signature}, and is given the observation space and "
+                f"agent.encoder_kwargs={dict(kwargs or {})}: {error}."
+            ) from error
+        module = cls(spec.observation_space, **kwargs or {})
     with torch.no_grad():
         features = module(spaces.tree_map(torch.from_numpy, spaces.zeros(spec.observation_space, 2)))
     if features.ndim != 2 or len(features) != 2:
@@ -49,10 +63,21 @@ class Parts(nn.Module):
         return features[0] if len(features) == 1 else torch.cat(features, 1)
 
 
+def rows(obs: Observation) -> int:
+    """How many observations a batch holds."""
+    sizes: list[int] = []
+    spaces.tree_map(lambda part: sizes.append(part.shape[0]), obs)
+    return sizes[0]
+
+
+def holds_pixels(space: Space) -> bool:
+    return isinstance(space, Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
+
+
 def _part(space: Space, stack: int, kind: str) -> nn.Module:
     if not isinstance(space, Box | MultiBinary):
         return OneHot(space)
-    pixels = isinstance(space, Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
+    pixels = holds_pixels(space)
     numbers = Numbers(1 / 255 if pixels else 1.0)
     frame = space.shape[1:] if stack > 1 else space.shape
     if kind == "lines":

@@ -10,9 +10,23 @@ _EXCLUDED = -1e9  # finite, so that a row with nothing allowed gives no NaN
 
 
 def td_loss(error: Tensor, loss: Loss) -> Tensor:
+    """The square, or Huber's loss with a threshold of 1."""
     if loss == "squared":
         return error.square()
     return torch.where(error.abs() < 1, 0.5 * error.square(), error.abs() - 0.5)
+
+
+def quantile_loss(quantiles: Tensor, samples: Tensor, loss: Loss = "huber") -> Tensor:
+    """For each row of ``[n, K]``: summed over the quantiles, and averaged over the target's samples."""
+    count = quantiles.shape[1]
+    level = (torch.arange(count, device=quantiles.device).unsqueeze(1) + 0.5) / count
+    shortfall = samples.unsqueeze(1) - quantiles.unsqueeze(2)  # [n, quantile, sample]
+    return (torch.where(shortfall < 0, 1 - level, level) * td_loss(shortfall, loss)).mean(2).sum(1)
+
+
+def expectile_loss(shortfall: Tensor, expectile: Tensor | float) -> Tensor:
+    """Squared error that weighs a target above the estimate by ``expectile``, and one below by the rest."""
+    return torch.where(shortfall < 0, 1 - expectile, expectile) * shortfall.square()
 
 
 def masked(values: Tensor, allowed: Tensor | None) -> Tensor:
@@ -29,6 +43,17 @@ def take(values: Tensor, index: Tensor) -> Tensor:
 def double_q(target_q: Tensor, chooser_q: Tensor, legal: Tensor | None) -> Tensor:
     """The target network's value of the legal action that ``chooser_q`` prefers."""
     return take(target_q, masked(chooser_q, legal).argmax(-1))
+
+
+def critic_signals(q: Tensor, target_q: Tensor, y: Tensor) -> dict[str, Tensor]:
+    """The signals of ``[n, critics]`` estimates. An error is that of the critic that is furthest off."""
+
+    def worst(estimates: Tensor) -> Tensor:
+        errors = estimates - y.unsqueeze(1)
+        return take(errors, errors.abs().argmax(1))
+
+    spread = (q - q.mean(1, keepdim=True)).square().mean(1).sqrt()
+    return {"td": worst(q), "target_td": worst(target_q), "q": q.mean(1), "q_std": spread}
 
 
 def window_returns(reward: Tensor, discount: Tensor, next_value: Tensor, mask: Tensor, n: int) -> Tensor:

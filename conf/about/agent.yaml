@@ -1,8 +1,14 @@
 # What `list` says of each agent preset. A test holds `actions` and `needs` to the classes.
+bc:
+  about: Behaviour cloning, for datasets.
+  actions: both
 ceer:
   about: dqn with the graph's value mix and policy term.
   actions: discrete
   needs: [graph_values]
+cql:
+  about: Conservative Q-learning, for datasets.
+  actions: discrete
 dqn:
   about: "Deep Q-learning: double, dueling, n-step."
   actions: discrete
@@ -10,13 +16,28 @@ ebu:
   about: Episodic backward update.
   actions: discrete
   needs: [episodes]
+iql:
+  about: Implicit Q-learning, for datasets.
+  actions: both
 per:
   about: dqn with prioritized replay.
+  actions: discrete
+qrdqn:
+  about: Quantile regression DQN.
   actions: discrete
 r2d2:
   about: Recurrent Q-learning with stored state and burn-in.
   actions: discrete
   needs: [sequences]
+rainbow:
+  about: qrdqn with dueling, noisy layers, 3 steps and prioritized replay.
+  actions: discrete
+rlpd:
+  about: sac that draws half of each batch from a dataset.
+  actions: continuous
+sac:
+  about: Soft actor-critic.
+  actions: continuous
 td3:
   about: Twin delayed deterministic policy gradients.
   actions: continuous

@@ -1,7 +1,4 @@
 # @package _global_
-# about: dqn with the graph's value mix and policy term.
-# actions: discrete
-# needs: graph_values
 defaults:
   - override /buffer: graph
   - override /env: taxi

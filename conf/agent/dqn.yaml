@@ -1,5 +1,3 @@
 # @package _global_
-# about: Deep Q-learning: double, dueling, n-step.
-# actions: discrete
 agent:
   name: dqn

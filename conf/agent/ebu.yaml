@@ -1,7 +1,4 @@
 # @package _global_
-# about: Episodic backward update.
-# actions: discrete
-# needs: episodes
 defaults:
   - override /buffer: episodic
   - override /env: frozenlake

@@ -1,6 +1,4 @@
 # @package _global_
-# about: dqn with prioritized replay.
-# actions: discrete
 defaults:
   - override /buffer: prioritized
 

@@ -1,7 +1,4 @@
 # @package _global_
-# about: Recurrent Q-learning with stored state and burn-in.
-# actions: discrete
-# needs: sequences
 defaults:
   - override /buffer: sequential
 

@@ -1,6 +1,4 @@
 # @package _global_
-# about: Twin delayed deterministic policy gradients.
-# actions: continuous
 defaults:
   - override /env: pendulum
 

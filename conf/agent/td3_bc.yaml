@@ -1,6 +1,4 @@
 # @package _global_
-# about: td3 with behaviour cloning, for datasets.
-# actions: continuous
 defaults:
   - override /env: pendulum
 

@@ -14,7 +14,6 @@ buffer:
   capacity: 1000000
 train:
   batch_size: 32
-  n_step: 1
   learning_starts: 50000
 eval: {every: 250000}
 checkpoint: {every: 250000}

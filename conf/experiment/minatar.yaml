@@ -14,7 +14,6 @@ agent:
   epsilon: {end: 0.05, fraction: 0.2}
 train:
   batch_size: 32
-  n_step: 1
   learning_starts: 5000
 eval: {every: 100000, final_episodes: 100, envs: 25}
 checkpoint: {every: 100000}

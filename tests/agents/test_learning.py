@@ -1,51 +1,44 @@
 """Every agent finds the known optimum of a tiny task, and does not once its gradients point uphill."""
 
-import gymnasium as gym
-import numpy as np
 import pytest
 import torch
 
 import harness
 from harness.config import presets
+from harness.kit.agent_task import ENV_ID, GOOD, Cue, write_dataset
 
-
-class Cue(gym.Env):
-    """The first of two steps must follow a cue, and only the second pays. The best return is 1."""
-
-    observation_space = gym.spaces.Box(-1, 1, (3,))
-
-    def __init__(self, continuous):
-        self.action_space = gym.spaces.Box(-1, 1, (1,)) if continuous else gym.spaces.Discrete(3)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.cue, self.miss = self.np_random.integers(-1, 2), None
-        return np.float32([self.cue, 0, 0]), {}
-
-    def step(self, action):
-        if self.miss is not None:
-            return np.float32([0, -1, 0]), 1 - self.miss, True, False, {}
-        self.miss = min(abs(2 * action[0] - self.cue), 1.0) if np.ndim(action) else action != self.cue + 1
-        return np.float32([0, 1, self.miss]), 0.0, False, False, {}
-
-
-gym.register("Cue-v0", Cue)
-SHORT = """env=cartpole env.id=Cue-v0 tuned=none compile=false steps=450 agent.hidden=[32] agent.lr=1e-2
-    train.learning_starts=200 train.every=1 train.batch_size=32 train.n_step=1
-    eval.every=0 eval.episodes=30"""
+SHARED = f"""env=cartpole env.id={ENV_ID} tuned=none compile=false agent.hidden=[32] agent.lr=1e-2
+    eval.every=0 eval.episodes=30 train.every=1 train.batch_size=32 train.learning_starts=150 steps=270"""
 OWN = {
     "r2d2": "buffer.length=2 agent.burn_in=0 agent.memory=16",
     "ebu": "agent.episodes=16",
-    "td3": "agent.policy_delay=1",
-    "td3_bc": "agent.policy_delay=1 agent.alpha=50",
+    "td3": "agent.lr=2e-3 agent.hidden=[64,64] steps=400",
+    "sac": "agent.temperature=0.02",
+    "rlpd": "agent.temperature=0.02 agent.critics=3 train.updates=1",
+    "td3_bc": "agent.policy_delay=1 agent.lr=2e-3 agent.hidden=[64,64]",
+    "iql": "agent.beta=10",
+    "cql": "agent.alpha=0.1",
 }
+# The share of the data that follows the cue on purpose. Only cloning needs any.
+SKILL = {"bc": 0.95, "iql": 0, "cql": 0, "td3_bc": 0, "rlpd": 0}
+CASES = [
+    (agent, kind)
+    for agent, about in presets.about("agent").items()
+    for kind in ("discrete", "continuous")
+    if about["actions"] in (kind, "both")
+]
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize("agent", presets.files("agent"))
-def test_it_learns_only_downhill(agent, sign, workdir, monkeypatch):
-    grad = torch.autograd.grad
+@pytest.mark.parametrize(("agent", "kind"), CASES)
+def test_it_learns_only_downhill(agent, kind, sign, workdir, monkeypatch):
+    grad, continuous = torch.autograd.grad, kind == "continuous"
     monkeypatch.setattr(torch.autograd, "grad", lambda loss, weights: grad(sign * loss, weights))
-    line = f"agent={agent} env.kwargs.continuous={'td3' in agent} agent.tau=0.2 {SHORT} {OWN.get(agent, '')}"
-    score = harness.train(line.split())["final_return"]
-    assert score > 0.8 if sign == 1 else score < 0.6
+    line = f"agent={agent} env.kwargs.continuous={continuous} {SHARED} {OWN.get(agent, '')}"
+    line += " agent.tau=0.2" * (agent != "bc")
+    if agent in SKILL:
+        line += f" dataset.path={write_dataset(workdir / 'data.npz', Cue(continuous), SKILL[agent], 150)}"
+        line += " steps=0 offline_updates=120" * (agent != "rlpd")
+    settings = dict(word.split("=") for word in line.split())
+    score = harness.train([f"{key}={value}" for key, value in settings.items()])["final_return"]
+    assert score > GOOD if sign == 1 else score < 0.6

@@ -183,7 +183,7 @@ def test_actions_are_scaled_to_the_bounds():
     agent = linear_td3()
     assert agent.act(agent.state, T([[3.0]]), context()) == 5
     assert agent.act(agent.state, T([[3.0]]), context(noise=99.0, explore=True)) == 10
-    assert agent.unit(agent.state, T([[10.0]])) == 1
+    assert agent.actions.from_env(agent.state, T([[10.0]])) == 1
 
 
 def test_td3_clips_the_noise_and_takes_the_lower_critic():

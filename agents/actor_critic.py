@@ -1,0 +1,131 @@
+"""What TD3 and SAC share: the critics, their step, and acting. In the agent, actions lie in [-1, 1]."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from harness.agents.base import Agent, Context, State, Update
+from harness.agents.blocks.actions import UnitBox
+from harness.agents.blocks.encoders import Observation, make_encoder, rows
+from harness.agents.blocks.losses import Loss, critic_signals, td_loss
+from harness.agents.blocks.networks import Critics, Network, mlp
+from harness.agents.blocks.optim import adam_state, adam_step, gradient
+from harness.buffers.spec import Batch, Field, Spec
+from harness.errors import HarnessError
+from harness.params import Count, Fraction, Positive, Range
+
+
+class ActorCritic(Agent):
+    policy_delay: int  # updates of the critics for each of the actor
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        hidden: tuple[Count, ...] = (256, 256),
+        encoder: str = "auto",
+        encoder_kwargs: dict[str, object] | None = None,
+        lr: Positive = 3e-4,
+        lr_decay: Fraction = 0.0,
+        loss: Loss = "squared",
+        tau: Fraction = 0.005,
+        critics: Annotated[int, Range(1, 1000)] = 2,
+        layer_norm: bool = False,
+        bootstrap: Fraction = 1.0,
+        noise_correlation: Fraction = 0.0,
+        reward_scale: Positive = 1.0,
+    ) -> None:
+        self.actions = UnitBox(spec.action_space, type(self).__name__)
+        if noise_correlation == 1:
+            raise HarnessError("With agent.noise_correlation=1 the noise never leaves 0. Try 0.9.")
+        fields = dict(spec.fields)
+        if bootstrap < 1:
+            fields["bootstrap"] = Field((critics,), "bool")
+        if noise_correlation:
+            fields["memory"] = Field((self.actions.n,))  # the last step's noise
+        super().__init__(spec._replace(fields=fields))
+        self.loss, self.tau, self.reward_scale = loss, tau, reward_scale
+        self.critics, self.bootstrap, self._correlation = critics, bootstrap, noise_correlation
+        features, size = make_encoder(spec, encoder, encoder_kwargs)
+        self.actor = Network(nn.Sequential(features, self.actor_head(size, hidden)))
+        features, size = make_encoder(spec, encoder, encoder_kwargs)
+        heads = [mlp(size + self.actions.n, hidden, 1, layer_norm=layer_norm) for _ in range(critics)]
+        self.critic = Network(Critics(features, heads))
+        self.state = {
+            **adam_state("actor", self.actor.initial, lr),
+            **adam_state("critic", self.critic.initial, lr),
+            "critic_target": self.critic.initial.clone(),
+            **self.actions.initial,
+            **({"lr_decay": torch.tensor(lr_decay)} if lr_decay else {}),  # version 1 files have none
+        }
+
+    @abstractmethod
+    def actor_head(self, features: int, hidden: Sequence[int]) -> nn.Module:
+        """The actor's layers after its encoder."""
+
+    @abstractmethod
+    def policy(self, state: State, obs: Observation, noise: Tensor | None) -> Tensor:
+        """The greedy action, or one that explores with this standard normal noise."""
+
+    @abstractmethod
+    def next_value(self, state: State, next_obs: Observation, context: Context) -> Tensor:
+        """What the target networks expect after each row."""
+
+    def observe(self, state: State, obs: Observation) -> Observation:
+        return obs
+
+    def act(self, state: State, obs: Observation, context: Context) -> Tensor | tuple[Tensor, Tensor]:
+        noise = context.normal(rows(obs), self.actions.n) if context.explore else None
+        if noise is not None and context.memory is not None and self._correlation:
+            # An Ornstein-Uhlenbeck process, whose variance settles at 1 as plain noise's is.
+            noise = self._correlation * context.memory + math.sqrt(1 - self._correlation**2) * noise
+        action = self.actions.to_env(state, self.policy(state, self.observe(state, obs), noise))
+        if context.memory is None:
+            return action
+        return action, context.memory if noise is None else noise
+
+    def action_values(self, state: State, obs: Observation, context: Context) -> Tensor:
+        """The critics' mean value of the greedy action."""
+        obs = self.observe(state, obs)
+        return self.critic(state["critic"], obs, self.policy(state, obs, None)).mean(1) / self.reward_scale
+
+    def annotate(self, action: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        if self.bootstrap == 1:
+            return {}
+        return {"bootstrap": rng.random((len(action), self.critics)) < self.bootstrap}
+
+    def variant(self, updates: int) -> bool:
+        """Whether this update also moves the actor."""
+        return (updates + 1) % self.policy_delay == 0
+
+    def targets(self, state: State, batch: Batch, context: Context) -> Tensor:
+        next_value = self.next_value(state, self.observe(state, batch.next_obs), context)
+        return self.reward_scale * batch.reward + batch.discount * next_value
+
+    def update_critics(self, state: State, batch: Batch, context: Context) -> Update:
+        """One step of every critic towards the same targets."""
+        obs, action = self.observe(state, batch.obs), self.actions.from_env(state, batch.action)
+        y = self.targets(state, batch, context).unsqueeze(1)
+        weight = batch.weight.unsqueeze(1) * (batch.extras["bootstrap"] if self.bootstrap < 1 else 1)
+
+        def objective(weights: Tensor) -> tuple[Tensor, ...]:
+            q = self.critic(weights, obs, action)
+            return (weight * td_loss(q - y, self.loss)).sum(1).mean(), q
+
+        grad, loss, q = gradient(objective, state["critic"])
+        new = self.descend(state, "critic", grad, context)
+        return Update(new, {"loss": loss, "q": q.mean()}, (q - y).abs().amax(1))
+
+    def descend(self, state: State, name: str, grad: Tensor, context: Context) -> State:
+        scale = 1 - state["lr_decay"] * context.progress if "lr_decay" in state else 1.0
+        return adam_step(state, name, grad, lr_scale=scale)
+
+    def signals(self, state: State, batch: Batch, context: Context) -> dict[str, Tensor]:
+        obs, action = self.observe(state, batch.obs), self.actions.from_env(state, batch.action)
+        q, target_q = (self.critic(state[name], obs, action) for name in ("critic", "critic_target"))
+        return critic_signals(q, target_q, self.targets(state, batch, context))

@@ -1,0 +1,62 @@
+"""Conservative Q-learning (Kumar et al. 2020), for discrete actions."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.agents.base import Context, State, Update, register
+from harness.agents.blocks.encoders import Observation
+from harness.agents.blocks.logged import Logged
+from harness.agents.blocks.losses import take, td_loss
+from harness.agents.blocks.networks import Noise
+from harness.agents.blocks.policies import categorical_log_prob
+from harness.agents.qlearning import QLearning
+from harness.buffers.spec import Batch, Spec
+from harness.params import NonNegative
+
+
+@register("cql")
+class CQL(QLearning):
+    """Double Q-learning that holds down the values of actions which the data seldom takes."""
+
+    offline = True
+
+    def __init__(
+        self, spec: Spec, *, alpha: NonNegative = 1.0, standardize_rewards: bool = True, **base: Any
+    ) -> None:
+        super().__init__(spec, **base)
+        self.data = Logged(self.actions, standardize_rewards)
+        self.state |= self.data.initial | {"alpha": torch.tensor(alpha)}
+
+    def study(self, dataset: Iterable[Batch]) -> None:
+        self.data.study(self.state, dataset)
+
+    def choose(self, state: State, q: Tensor, context: Context) -> Tensor:
+        allowed = self.data.allowed(state, context.mask)
+        return super().choose(state, q, dataclasses.replace(context, mask=allowed))
+
+    def targets(self, state: State, batch: Batch, noise: Noise | None = None) -> Tensor:
+        allowed = {"next_action_mask": self.data.allowed(state, batch.extras.get("next_action_mask"))}
+        batch = dataclasses.replace(self.data.standardized(state, batch), extras=allowed)
+        return super().targets(state, batch, noise)
+
+    def update(self, state: State, batch: Batch, context: Context) -> Update:
+        action, y = self.actions.from_env(batch.action), self.targets(state, batch, context.normal)
+        allowed = self.data.allowed(state, batch.extras.get("action_mask"))
+
+        def objective(weights: Tensor) -> tuple[Tensor, ...]:
+            q = self.q(weights, batch.obs, noise=context.normal)
+            taken = take(q, action)
+            excess = -categorical_log_prob(q, allowed, action)  # logsumexp(q) - taken
+            losses = td_loss(taken - y, self.loss) + state["alpha"] * excess
+            return (batch.weight * losses).mean(), taken.mean(), taken - y
+
+        return self.descend(state, objective, context)
+
+    def action_values(self, state: State, obs: Observation, context: Context) -> Tensor:
+        values = self.data.task_units(state, super().action_values(state, obs, context))
+        return torch.where(self.data.allowed(state, None), values, -math.inf)

@@ -1,0 +1,111 @@
+"""Implicit Q-learning (Kostrikov et al. 2022), which never values an action outside the data."""
+
+import math
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor, nn
+
+from harness.agents.base import Context, State, Update, register
+from harness.agents.bc import BC
+from harness.agents.blocks.actions import Columns
+from harness.agents.blocks.encoders import Observation, rows
+from harness.agents.blocks.losses import Loss, critic_signals, expectile_loss, td_loss
+from harness.agents.blocks.networks import Critics, Network, mlp
+from harness.agents.blocks.optim import adam_state, adam_step, gradient
+from harness.buffers.spec import Batch, Spec
+from harness.params import Fraction, NonNegative, Positive, Range
+from harness.spaces import tree_map
+
+_LARGEST_WEIGHT = 100.0
+
+
+@register("iql")
+class IQL(BC):
+    """Behaviour cloning that prefers the actions which did better than others in their state."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        expectile: Annotated[float, Range(0.5, 0.999)] = 0.7,
+        beta: NonNegative = 3.0,
+        tau: Fraction = 0.005,
+        loss: Loss = "squared",
+        standardize_rewards: bool = True,
+        reward_scale: Positive = 1.0,
+        **base: Any,
+    ) -> None:
+        self.standardize_rewards = standardize_rewards
+        super().__init__(spec, **base)
+        self.tau, self.loss, self.reward_scale = tau, loss, reward_scale
+        features, size = self.new_encoder()
+        self.critic = Network(
+            Critics(features, [mlp(size + self.actions.n, self.hidden, 1) for _ in range(2)])
+        )
+        features, size = self.new_encoder()
+        self.value = Network(nn.Sequential(features, mlp(size, self.hidden, 1), nn.Flatten(0)))
+        lr = float(self.state["actor.lr"])
+        self.state |= adam_state("critic", self.critic.initial, lr) | adam_state(
+            "value", self.value.initial, lr
+        )
+        self.state["critic_target"] = self.critic.initial.clone()
+        self.state |= {"expectile": torch.tensor(expectile), "beta": torch.tensor(beta)}
+
+    def update(self, state: State, batch: Batch, context: Context) -> Update:
+        action = self.critic_input(state, batch.action)
+        target_q = self.critic(state["critic_target"], batch.obs, action).amin(1)
+
+        def value_objective(weights: Tensor) -> tuple[Tensor, ...]:
+            losses = expectile_loss(target_q - self.value(weights, batch.obs), state["expectile"])
+            return ((batch.weight * losses).mean(),)
+
+        grad, value_loss = gradient(value_objective, state["value"])
+        new = adam_step(state, "value", grad)
+        y = self.targets(state, new["value"], batch).unsqueeze(1)
+
+        def critic_objective(weights: Tensor) -> tuple[Tensor, ...]:
+            q = self.critic(weights, batch.obs, action)
+            return (batch.weight * td_loss(q - y, self.loss).sum(1)).mean(), q
+
+        grad, loss, q = gradient(critic_objective, state["critic"])
+        new |= adam_step(state, "critic", grad)
+        new["critic_target"] = state["critic_target"].lerp(new["critic"], self.tau)
+
+        advantage = target_q - self.value(new["value"], batch.obs)
+        preference = (state["beta"] * advantage).clamp(max=math.log(_LARGEST_WEIGHT)).exp()
+        actor, actor_loss, _ = self.imitate(state, batch, batch.weight * preference)
+        metrics = {"loss": loss, "q": q.mean(), "value_loss": value_loss, "actor_loss": actor_loss}
+        return Update(new | actor, metrics, (q - y).abs().amax(1))
+
+    def targets(self, state: State, value: Tensor, batch: Batch) -> Tensor:
+        reward = self.data.standardized(state, batch).reward
+        return self.reward_scale * reward + batch.discount * self.value(value, batch.next_obs)
+
+    def critic_input(self, state: State, action: Tensor) -> Tensor:
+        """Stored actions, one-hot or in [-1, 1]."""
+        if not isinstance(self.actions, Columns):
+            return self.actions.from_env(state, action)
+        columns = torch.arange(self.actions.n, device=action.device)
+        return (self.actions.from_env(action).unsqueeze(1) == columns).float()
+
+    def signals(self, state: State, batch: Batch, context: Context) -> dict[str, Tensor]:
+        action = self.critic_input(state, batch.action)
+        q, target_q = (self.critic(state[name], batch.obs, action) for name in ("critic", "critic_target"))
+        advantage = target_q.amin(1) - self.value(state["value"], batch.obs)
+        return critic_signals(q, target_q, self.targets(state, state["value"], batch)) | {
+            "advantage": advantage
+        }
+
+    def action_values(self, state: State, obs: Observation, context: Context) -> Tensor:
+        if not isinstance(self.actions, Columns):
+            q = self.critic(state["critic"], obs, self.actor(state["actor"], obs)[0]).mean(1)
+            return self.data.task_units(state, q / self.reward_scale)
+        count = self.actions.n
+        repeated = tree_map(
+            lambda part: part.unsqueeze(1).expand(-1, count, *part.shape[1:]).flatten(0, 1), obs
+        )
+        every = torch.eye(count, device=state["critic"].device).repeat(rows(obs), 1)
+        q = self.critic(state["critic"], repeated, every).mean(1).reshape(-1, count)
+        values = self.data.task_units(state, q / self.reward_scale)
+        return torch.where(self.data.allowed(state, None), values, -math.inf)

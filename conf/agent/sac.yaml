@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - override /env: pendulum
+
+agent:
+  name: sac
+steps: 30000
+train:
+  batch_size: 256
+  every: 1
