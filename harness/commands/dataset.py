@@ -18,7 +18,7 @@ def dataset(parser: Parser) -> None:
     add_destination(parser, required=False)
     parser.add_argument("--overwrite", action="store_true")
     args = parser.parse()
-    allowed = ("dataset.fields", "dataset.limit", "dataset.fraction", "dataset.download")
+    allowed = tuple(f"dataset.{name}" for name in datasets.OPTIONS)
     given = overrides([word for word in args.overrides if "=" in word], allowed)
     options = params.check(Dataset, {key.removeprefix("dataset."): given[key] for key in given}, "dataset.")
     if args.out:

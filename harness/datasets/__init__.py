@@ -1,12 +1,13 @@
 """Reading, checking, describing and writing offline datasets."""
 
-from harness.datasets.dataset import Dataset, from_transitions, open_dataset, recorded_env
+from harness.datasets.dataset import OPTIONS, Dataset, from_transitions, open_dataset, recorded_env
 from harness.datasets.export import FORMATS, check_destination, write
 from harness.datasets.source import Transitions
 from harness.datasets.summary import describe
 
 __all__ = [
     "FORMATS",
+    "OPTIONS",
     "Dataset",
     "Transitions",
     "check_destination",

@@ -19,7 +19,7 @@ Leaf = Box | Discrete | MultiDiscrete | MultiBinary
 
 ACTION_SLACK = 0.05  # of the bounds' width; beyond it, the actions were made for another scale
 _LARGEST = float(np.finfo(np.float32).max)  # networks compute in float32
-_MOST_CATEGORIES = spaces.DiscreteActions.LIMIT
+MOST_CATEGORIES = spaces.DiscreteActions.LIMIT
 
 
 class Column:
@@ -30,6 +30,7 @@ class Column:
         self.shape: tuple[int, ...] | None = None if space is None else space.shape
         self.dtype: np.dtype = np.dtype(bool)
         self.low, self.high = math.inf, -math.inf
+        self.lows, self.highs = np.array([math.inf]), np.array([-math.inf])  # of each column of the actions
         self.whole = self.single_precision = True
         self.checksum = 0
         self.slightly_outside = 0
@@ -56,7 +57,9 @@ class Column:
             self.single_precision = self.single_precision and (
                 array.dtype == np.float32 or bool((narrow == array).all())
             )
-            self.whole = self.whole and self.key == ACTION and not _fractional(array).any()
+        if self.space is None and self.key == ACTION:
+            self.whole = self.whole and not _fractional(array).any()
+            self.lows, self.highs = np.minimum(self.lows, array.min(0)), np.maximum(self.highs, array.max(0))
 
     def _check_shape(self, path: Path | str, name: str, shape: tuple[int, ...]) -> None:
         if self.shape is None:
@@ -106,22 +109,12 @@ class Column:
         self.single_precision &= other.single_precision
 
     def inferred(self) -> Space:
+        """The space of the observations seen."""
         shape = self.shape or (1,)
-        real: type[np.floating] = np.float32 if self.single_precision else np.float64
-        integers = self.dtype.kind != "f"
-        count = int(self.high) - min(int(self.low), 0) + 1
-        if self.key == ACTION:
-            if self.whole and (integers or self.low >= 0) and count <= _MOST_CATEGORIES:
-                start = min(int(self.low), 0)
-                if math.prod(shape) == 1:
-                    return Discrete(count, start=start)
-                return MultiDiscrete(np.full(shape, count), start=np.full(shape, start))
-            bound = max(1.0, -self.low, self.high)
-            return Box(0 if self.low >= 0 and bound > 1 else -bound, bound, shape, real)
-        if not integers:
-            return Box(-np.inf, np.inf, shape, real)
-        if math.prod(shape) == 1 and self.low >= 0 and count <= _MOST_CATEGORIES:
-            return Discrete(count)
+        if self.dtype.kind == "f":
+            return Box(-np.inf, np.inf, shape, np.float32 if self.single_precision else np.float64)
+        if math.prod(shape) == 1 and self.low >= 0 and self.high < MOST_CATEGORIES:
+            return Discrete(int(self.high) + 1)
         return Box(*_limits(self.dtype), shape, self.dtype.type)
 
 

@@ -13,11 +13,23 @@ from gymnasium.spaces import Box
 
 from harness import params, spaces
 from harness.buffers.spec import Field
-from harness.datasets import arrays, checks, detect, flat, keys, source, stamp
-from harness.datasets.source import ACTION, REWARD, TERMINATED, TRUNCATED, Block, Key, Source, Transitions
+from harness.datasets import arrays, checks, detect, flat, keys, labels, source, stamp
+from harness.datasets.actions import Declaration, Declared, declare, infer
+from harness.datasets.source import (
+    ACTION,
+    LAST,
+    REWARD,
+    TERMINATED,
+    TRUNCATED,
+    Block,
+    Key,
+    Source,
+    Transitions,
+)
 from harness.errors import HarnessError, suggest
 
 Paths = Sequence[str | Path] | str | Path
+OPTIONS = ("fields", "actions", "limit", "fraction", "download")  # the `dataset.` keys that say how to read
 
 
 class Dataset:
@@ -29,6 +41,7 @@ class Dataset:
         fields: Mapping[str, Field],
         observation_space: Space | None,
         action_space: Space | None,
+        declared: Declared | None = None,
     ) -> None:
         self._parts = [(file, count) for file, count in parts if count]
         files = [file for file, _ in self._parts]
@@ -39,10 +52,16 @@ class Dataset:
         self.env = next((file.env for file in files if file.env), None)
         self.reference_scores = next((file.reference_scores for file in files if file.reference_scores), None)
         self.warnings = _file_warnings(parts)
+        self.read_as = files[0].read_as
 
+        declared = declared or Declared()
         self._columns: dict[Key, checks.Column] = {}
         observation_space = self._expect("obs", observation_space, [f.observation_space for f in files])
-        action_space = self._expect("action", action_space, [f.action_space for f in files])
+        action_space = self._expect_actions(action_space, declared)
+        self._labels = labels.of(observation_space, action_space)  # the numbering that every file is given
+        if declared.choices:
+            self._labels[ACTION] = declared.choices
+        self._check_labels(files)
         self._columns[REWARD] = checks.Column(REWARD, None)
         for name, column in source.column_names(self.fields).items():
             space = Box(0, 1, column.shape, column.dtype)  # only an action's bounds are checked
@@ -52,10 +71,15 @@ class Dataset:
         if observation_space is None:
             found = {key[1:]: column.inferred() for key, column in self._columns.items() if key[0] == "obs"}
             observation_space = checks.nest(found)
+        self.inferred_actions = action_space is None and declared.discrete is None
         if action_space is None:
-            action_space = self._columns[ACTION].inferred()
+            action_space = infer(self._columns[ACTION], declared)
+        if action_space is None:
+            action_space = self._choices()
+        if self.inferred_actions:
             self.warnings.append(
-                f"No action space is recorded, so it is inferred from the data: {action_space}."
+                f"No action space is recorded, so it is inferred from the data: {source.one_line(action_space)}. "
+                "dataset.actions sets another: discrete, continuous, or [LOW,HIGH]."
             )
         self.observation_space, self.action_space = observation_space, action_space
         self.reward_dtype = np.promote_types(self._columns[REWARD].dtype, np.float32)
@@ -93,20 +117,72 @@ class Dataset:
                     f"{file.path} changed after it was checked. Try again once it is complete."
                 )
             left = count
-            for block in file.read(fields):
+            for block in self._renumbered(file, fields):
                 if count < file.rows and len(block.rows) >= left:
                     block = block.take(slice(left))
                     block.arrays[TRUNCATED][-1] |= not block.arrays[TERMINATED][-1]
+                    block.arrays[LAST] = np.append(block.last[:-1], True)
                     yield file, block
                     break
                 left -= len(block.rows)
                 yield file, block
 
+    def _renumbered(self, file: Source, fields: Mapping[str, Field]) -> Iterator[Block]:
+        stored = labels.of(file.observation_space, file.action_space)
+        changed = {key: wanted for key, wanted in self._labels.items() if stored.get(key) != wanted}
+        for block in file.read(fields):
+            for key in changed.keys() & block.arrays.keys():
+                places = labels.renumbered(file.path, block, key, stored.get(key), changed[key])
+                block.arrays[key] = places + getattr(self._columns[key].space, "start", 0)
+            yield block
+
+    def _check_labels(self, files: Sequence[Source]) -> None:
+        for file in files:
+            for key, stored in labels.of(file.observation_space, file.action_space).items():
+                if key in self._columns and key not in self._labels:
+                    fix = f"List them in its order: dataset.actions=[{','.join(map(str, stored))}]."
+                    raise HarnessError(
+                        f"{file.path} has the choices {stored} for its {spaces.label(str(key[0]), key[1:])}, "
+                        f"where the env or the rest of the data has numbers. {fix if key == ACTION else ''}"
+                    )
+
+    def _choices(self) -> spaces.Labelled:
+        """The distinct actions, as the labels of a space that numbers them from 0."""
+        seen = np.zeros(0, np.float32)
+        for _, block in self._blocks({}):
+            seen = np.union1d(seen, block.arrays[ACTION].astype(np.float32))
+            if len(seen) > min(checks.MOST_CATEGORIES, max(len(self) // 2, 10)):
+                raise HarnessError(
+                    f"dataset.actions=discrete, but {self.paths[0]} has {len(seen):,} different actions or "
+                    "more. Round them to the choices that there were, or use dataset.actions=continuous."
+                )
+        self._labels[ACTION] = [int(value) if value % 1 == 0 else float(str(value)) for value in seen]
+        return spaces.Labelled(self._labels[ACTION])
+
+    def _expect_actions(self, given: Space | None, declared: Declared) -> Space | None:
+        recorded = [file.action_space for file, _ in self._parts]
+        if given is not None:
+            declared.check_fits(given, "the env's action space")
+        elif declared.choices:
+            given = spaces.Labelled(declared.choices)
+        elif declared.discrete is not None:  # it overrules what the files record, where that differs
+            recorded = [
+                space
+                if isinstance(space, spaces.Labelled)
+                or (not declared.bounds and declared.discrete != isinstance(space, Box))
+                else None
+                for space in recorded
+            ]
+            for path, space in zip(self.paths, recorded, strict=True):
+                if space is not None:
+                    declared.check_fits(space, f"the action space of {path}")
+        return self._expect("action", given, recorded)
+
     def _expect(self, role: str, given: Space | None, recorded: list[Space | None]) -> Space | None:
         """Set up the checks of the observations or the actions, and return their space if it is known."""
         noun = "observation" if role == "obs" else role
         known = [(path, space) for path, space in zip(self.paths, recorded, strict=True) if space is not None]
-        space = given if given is not None or not known else known[0][1]
+        space = given if given is not None or not known else labels.merged([space for _, space in known])
         if space is None:
             if role == "action":
                 self._columns[ACTION] = checks.Column(ACTION, None)
@@ -129,8 +205,8 @@ class Dataset:
                 found = [key for role in ("obs", "next_obs") for key in data if key[0] == role]
                 self._columns |= {key: checks.Column(key, None) for key in found}
             reward = source.scalars(file.path, block.names[REWARD][0], data[REWARD])
-            stops = np.flatnonzero(data[TERMINATED] | data[TRUNCATED]) + 1
-            last_rows = block.take(stops - 1)
+            stops = np.flatnonzero(block.last) + 1
+            last_rows = block.take(np.flatnonzero(data[TERMINATED] | data[TRUNCATED]))
             for key, column in self._columns.items():
                 if key not in data:
                     held = ", ".join(f"'{block.names[other][0]}'" for other in data if other[0] == key[0])
@@ -140,11 +216,11 @@ class Dataset:
                     )
                 if key[0] != "next_obs":
                     column.see(file.path, block)
-                elif len(stops):  # every other successor is the next row's observation
+                elif len(last_rows.rows):  # every other successor is the next row's observation
                     column.see(file.path, last_rows)
             flags[0].update(data[TERMINATED].tobytes())
             flags[1].update(data[TRUNCATED].tobytes())
-            self.terminations += int(data[TERMINATED].sum())
+            self.terminations += int(data[TERMINATED][stops - 1].sum())
 
             # The added zero gives the episode left open a row, even when it has not begun.
             sums = np.add.reduceat(np.append(reward.astype(np.float64), 0), np.append(0, stops))
@@ -166,7 +242,8 @@ class Dataset:
             self.warnings.append(
                 f"{count:,} actions lie slightly outside the bounds. They are kept as they are."
             )
-        if seen >= 10 and len(self.episode_lengths) - self.terminations > seen / 2:
+        self.shuffled = seen >= 10 and len(self.episode_lengths) - self.terminations > seen / 2
+        if self.shuffled:
             self.warnings.append(
                 "Most rows do not continue the row before, so the data look shuffled. Each such row is an "
                 "episode of its own: one-step learning is unaffected, but returns, n-step targets and "
@@ -195,6 +272,10 @@ def _file_warnings(parts: Sequence[tuple[Source, int]]) -> list[str]:
         if file.env and not stamp.is_safe(file.env):
             notes.append("Its env names code to import, so it is not built unasked. Give the env yourself.")
         found += [f"{file.path}: {note}" for note in notes]
+    if len(named := {file.read_as["obs"].casefold() for file, _ in parts if file.read_as}) > 1:
+        found.append(
+            f"The tables' observations are different columns, taken as the same: {' and '.join(sorted(named))}."
+        )
     if len(ids := sorted({str(file.env.get("id")) for file, _ in parts if file.env})) > 1:
         found.append(f"The data come from different envs: {', '.join(ids)}.")
     return found
@@ -231,6 +312,7 @@ def open_dataset(
     limit: int | None = None,
     fraction: float | None = None,
     download: bool = False,
+    actions: Declaration = None,
     columns: Sequence[str] = (),
     observation_space: Space | None = None,
     action_space: Space | None = None,
@@ -241,7 +323,8 @@ def open_dataset(
         raise HarnessError(f"dataset.fraction must be above 0 and at most 1, not {fraction!r}.")
     if isinstance(fields, str):
         fields = [name.strip() for name in fields.split(",")]
-    files = [location.open(fields) for location in _locate(paths, download)]
+    declared = declare(actions)
+    files = [location.open(fields, bool(declared.discrete)) for location in _locate(paths, download)]
     parts, taken, size = [], 0, 0
     for file in files:
         if not file.rows:
@@ -252,7 +335,7 @@ def open_dataset(
         fix = "Take a part with dataset.limit or dataset.fraction."
         source.check_memory(file.path, f"{taken:,} transitions", size, fix)
         parts.append((file, count))
-    return Dataset(parts, _wanted_columns(files, columns), observation_space, action_space)
+    return Dataset(parts, _wanted_columns(files, columns), observation_space, action_space, declared)
 
 
 def recorded_env(paths: Paths, download: bool = False) -> source.Json | None:

@@ -4,27 +4,36 @@ from __future__ import annotations
 
 import functools
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.datasets import arrays, flat, minari_format, replay, stamp
 from harness.datasets.keys import FieldNames
 from harness.datasets.source import Json, Source, modified, reading
-from harness.errors import HarnessError, suggest
+from harness.errors import HarnessError, require, suggest
 
 _TABLES = {"d4rl": arrays.hdf5, "npz": arrays.npz, "bcq": arrays.bcq}
 _READABLE = (
-    "These can be read: a Minari folder or id, a D4RL .hdf5, an .npz, the prefix of BCQ's .npy files, "
-    "a saved buffer, a run folder."
+    "These can be read: a CSV, TSV or Parquet table, a Minari folder or id, a D4RL .hdf5, an .npz, the "
+    "prefix of BCQ's .npy files, a saved buffer, a run folder."
 )
+_TEXT = (".csv", ".tsv", ".tab", ".txt")
 
 
 class Location(NamedTuple):
     layout: str
     path: Path
 
-    def open(self, fields: FieldNames) -> Source:
+    def open(self, fields: FieldNames, discrete: bool = False) -> Source:
+        if self.layout in ("csv", "parquet"):
+            require("pyarrow", "tables", "Reading a table")
+            from harness.datasets.table import open_table
+
+            return open_table(self.path, self.layout, fields, discrete)
         found = self._open(fields)
+        if isinstance(fields, Mapping) and fields and self.layout not in ("d4rl", "npz"):
+            found.warnings.append("Its layout names its own fields, so dataset.fields is not used for it.")
         if self.layout == "bcq":
             found.files = modified(arrays.bcq_files(self.path.absolute()).values())
         elif self.layout not in ("buffer", "run"):  # those are held in memory
@@ -65,9 +74,15 @@ def locate(given: str | Path, download: bool) -> Location:
                 for depth in range(1, 4)
                 for file in path.glob("*/" * depth + "data/metadata.json")
             ]
-            inside += [file for pattern in ("*.hdf5", "*.h5", "*.npz") for file in path.glob(pattern)]
+            inside += [
+                file for file in path.iterdir() if file.suffix.lower() in (".hdf5", ".h5", ".npz", *_TEXT)
+            ]
             inside += _prefixes(path)
-            hint = f"Name one inside it: {', '.join(map(str, sorted(inside)[:8]))}." if inside else _READABLE
+            hint = (
+                f"Name one inside it, or a list of them: {', '.join(map(str, sorted(inside)[:8]))}."
+                if inside
+                else _READABLE
+            )
             raise HarnessError(f"The folder {path} is not a dataset. {hint}")
         if minari_format.ID.fullmatch(path.as_posix()):
             return Location("minari", minari_format.locate(path.as_posix(), download))
@@ -94,6 +109,8 @@ def _folder(path: Path) -> Location | None:
             return Location("minari", folder)
     if (path / "buffer.npz").is_file():
         return _file(path / "buffer.npz")
+    if any(path.glob("*.parquet")) or any(path.glob("*=*/*.parquet")):  # one table, in parts
+        return Location("parquet", path)
     prefixes = _prefixes(path)
     return Location("bcq", prefixes[0]) if len(prefixes) == 1 else None
 
@@ -108,10 +125,16 @@ def _file(path: Path) -> Location:
         head = file.read(4104)
     if any(head[offset:].startswith(b"\x89HDF\r\n\x1a\n") for offset in (0, 512, 1024, 2048, 4096)):
         return Location("d4rl", path)
+    if head.startswith(b"PAR1"):
+        return Location("parquet", path)
     pickled = head.startswith(b"\x80")
     if head.startswith(b"PK"):
         with zipfile.ZipFile(path) as bundle:
             names = bundle.namelist()
+        if "[Content_Types].xml" in names or "content.xml" in names:
+            raise HarnessError(f"{path} is a spreadsheet. Save its sheet as CSV, and give that file.")
+        if not any(name.endswith((".npy", ".pkl", "meta.json")) for name in names):
+            raise HarnessError(f"{path} is a zip file with no arrays in it. Unpack it first. {_READABLE}")
         if not (pickled := any(name.endswith("data.pkl") for name in names)):
             return Location("buffer" if "meta.json" in names else "npz", path)
     if pickled:
@@ -121,4 +144,14 @@ def _file(path: Path) -> Location:
         )
     if head.startswith(b"version https://git-lfs"):
         raise HarnessError(f"{path} is a Git LFS pointer, not the data. Fetch the data with: git lfs pull")
+    if head.startswith(b"\x93NUMPY"):
+        raise HarnessError(
+            f"{path} is one array. Save observations, actions, rewards and flags with numpy.savez."
+        )
+    if head.lstrip().startswith((b"{", b"[{", b"[\n", b"[[")):
+        raise HarnessError(f"{path} is JSON. Save it as a CSV or Parquet table, with one row for each step.")
+    if head and (
+        {suffix.lower() for suffix in path.suffixes[-2:]} & {*_TEXT} or (b"\0" not in head and b"\n" in head)
+    ):
+        return Location("csv", path)
     raise HarnessError(f"{path} is {'damaged, or not a dataset' if head else 'empty'}. {_READABLE}")

@@ -91,6 +91,10 @@ def _refuse_overwriting(occupied: list[Path], overwrite: bool) -> None:
 def _format(path: str | Path, format: str | None) -> str:
     if not str(path).strip():
         raise HarnessError("The path to write to is empty.")
+    if format is None and Path(path).suffix.lower() in (".csv", ".tsv", ".parquet"):
+        raise HarnessError(
+            f"Tables are read, but not written. Give a path that ends in .npz or .hdf5, not {path}."
+        )
     if format is None:
         return "d4rl" if Path(path).suffix.lower() in (".hdf5", ".h5", ".npz") else "minari"
     if format not in FORMATS:

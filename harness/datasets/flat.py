@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -12,21 +13,51 @@ import numpy as np
 from harness.buffers.spec import Field
 from harness.datasets import keys, source, stamp
 from harness.datasets.arrays import Npy, Table
-from harness.datasets.source import ACTION, REWARD, TERMINATED, TRUNCATED, Arrays, Block, Key, Source
+from harness.datasets.ends import Ends
+from harness.datasets.regroup import regroup
+from harness.datasets.source import ACTION, LAST, REWARD, TERMINATED, TRUNCATED, Arrays, Block, Key, Source
 from harness.errors import HarnessError
 
 Opener = Callable[[], AbstractContextManager[Table]]
 
 
+_SURELY_UNFILLED = 50  # rows of zeros. In a grid world, a few may be real steps
+
+
 def open_flat(path: Path | str, layout: str, opener: Opener, fields: keys.FieldNames = None) -> Source:
     with opener() as table:
         record = stamp.parse(path, table.record)
-        reader = _Reader(path, opener, table.arrays, fields)
-        if layout == "bcq" and isinstance(pointer := table.arrays.get("ptr"), Npy):
-            reader.oldest = _pointer(path, pointer, reader.length)
-    found = Source(path, layout, int(reader.usable.sum()), reader.row_bytes, reader.read, reader.columns)
-    found.warnings = reader.warnings
+        roles = keys.resolve(path, table.arrays, fields)
+        if record:  # our own flags say it all, and any other array is an extra column
+            roles = {role: name for role, name in roles.items() if role not in keys.MARKS}
+        if regrouped := regroup(path, table.arrays, roles):
+            found = open_arrays(
+                path, layout, regrouped.arrays, regrouped.roles, regrouped.rows, {}, padded=True
+            )
+        else:
+            reader = _Reader(path, opener, table.arrays, roles, {}, padded=not record and layout != "memory")
+            if layout == "bcq" and isinstance(pointer := table.arrays.get("ptr"), Npy):
+                reader.oldest = min(_pointer(path, pointer, reader.stored), reader.length)
+            found = reader.source(layout)
+    found.warnings += keys.near_misses(fields)
     stamp.apply(record, found)
+    return found
+
+
+def open_arrays(
+    path: Path | str,
+    layout: str,
+    arrays: Arrays,
+    roles: Mapping[str, str],
+    rows: np.ndarray,
+    shown: Mapping[str, str],
+    padded: bool = False,
+) -> Source:
+    """Arrays made from a file. Messages give the file's ``rows``, and each key as ``shown``."""
+    reader = _Reader(path, lambda: contextlib.nullcontext(Table(arrays)), arrays, roles, shown, padded)
+    found = reader.source(layout)
+    found.read = lambda fields: (block._replace(rows=rows[block.rows]) for block in reader.read(fields))
+    found.columns.pop(roles.get("episode_start" if shown else "episode", ""), None)
     return found
 
 
@@ -42,23 +73,48 @@ def _pointer(path: Path | str, array: Npy, length: int) -> int:
 
 
 class _Reader:
-    def __init__(self, path: Path | str, opener: Opener, arrays: Arrays, fields: keys.FieldNames) -> None:
-        self.path, self.opener = path, opener
+    def __init__(
+        self,
+        path: Path | str,
+        opener: Opener,
+        arrays: Arrays,
+        roles: Mapping[str, str],
+        shown: Mapping[str, str],
+        padded: bool,  # whether the file may end in rows that were never filled
+    ) -> None:
+        self.path, self.opener, self.shown = path, opener, shown
         self.oldest = 0
         self.warnings: list[str] = []
-        roles = keys.resolve(path, arrays, fields)
         self.linked = "next_obs" in roles
         self.names = self._core_names(arrays, roles)
-        flag_names = {role: self._single(arrays, roles[role]) for role in keys.FLAGS if role in roles}
+        flag_names = {role: roles[role] for role in keys.FLAGS if role in roles}
+        if flag_names.get("terminated") == keys.LAST and keys.LAST not in arrays:
+            del flag_names["terminated"]
+        flag_names = {role: self._single(arrays, name) for role, name in flag_names.items()}
         used = [*self.names.values(), *flag_names.values()]
-        self.length = self._common_length(arrays, used)
+        self.length = self.stored = self._common_length(arrays, used)
         self.row_bytes = source.row_bytes(*(arrays[name] for name in used))
         largest = max(used, key=lambda name: source.row_bytes(arrays[name]))
         # The flags and their masks are held whole; the rest is streamed, and may be taken in part.
         declared = f"'{largest}' declares shape {arrays[largest].shape}: even the flags and one row"
         source.check_memory(path, declared, 8 * self.length + self.row_bytes)
-        self._find_ends({role: self._flags(arrays, name) for role, name in flag_names.items()}, roles)
+        flags = {role: self._flags(arrays, name) for role, name in flag_names.items()}
+        marks = self._marks(arrays, roles, needed=not flags)
+        if padded:
+            self._drop_padding(arrays, list(flags.values()))
+        self.ends = Ends(
+            {role: values[: self.length] for role, values in (flags | marks).items()},
+            {role: shown.get(role, name) for role, name in roles.items()},
+            self.linked,
+        )
+        self.warnings += self.ends.warnings
         self._find_columns(arrays, roles, used)
+
+    def source(self, layout: str) -> Source:
+        rows = int(self.ends.usable.sum())
+        return Source(
+            self.path, layout, rows, self.row_bytes, self.read, self.columns, warnings=self.warnings
+        )
 
     def _single(self, arrays: Arrays, name: str) -> str:
         if name not in arrays:
@@ -107,49 +163,60 @@ class _Reader:
             [source.flags(self.path, name, self._slice(arrays, name, s), s.start) for s in spans]
         )
 
-    def _find_ends(self, flags: dict[str, np.ndarray], roles: Mapping[str, str]) -> None:
-        truncated = flags.get("truncated", np.zeros(self.length, bool))
-        if "terminated" in flags or "not_done" in flags:
-            terminated = flags["terminated"] if "terminated" in flags else ~flags["not_done"]
-        else:  # "done" is either kind of end
-            terminated = flags["done"] & ~truncated
-        if "done" in flags:
-            truncated = truncated | (flags["done"] & ~terminated)
-        if len(flags) == 1:
-            self._suspect_time_limit(terminated, roles[next(iter(flags))])
-        self.usable = np.ones(self.length, bool)
-        if not self.linked:
-            self.usable = terminated | ~truncated
-            self.usable[-1] = terminated[-1]
-            truncated[:-1] |= ~self.usable[1:] & ~terminated[:-1]
-            if dropped := int(self.length - self.usable.sum()):
+    def _marks(self, arrays: Arrays, roles: Mapping[str, str], needed: bool) -> dict[str, np.ndarray]:
+        """Beside real flags, an array of such a name may be anything, and is used only if it fits."""
+        found = {}
+        for role in (role for role in keys.MARKS if role in roles):
+            try:
+                name = self._single(arrays, roles[role])
+                self._common_length(arrays, [self.names[REWARD], name])
+                if role == "episode":
+                    found[role] = source.scalars(
+                        self.path, name, self._slice(arrays, name, slice(0, self.length))
+                    )
+                    if (found[role] != np.round(found[role])).any():
+                        raise HarnessError(
+                            f"{self.path}: '{name}' must hold whole numbers, to name episodes."
+                        )
+                else:
+                    found[role] = self._flags(arrays, name)
+            except HarnessError as error:
+                if needed:
+                    raise
+                found.pop(role, None)
                 self.warnings.append(
-                    f"It has no next observations, so {dropped:,} of {self.length:,} rows, at a time "
-                    "limit or the end of the file, have no successor and are left out."
+                    f"Not used to find episodes. {str(error).removeprefix(f'{self.path}: ')}"
                 )
-            if len(flags) == 1:
-                self.warnings.append(
-                    "It has neither next observations nor timeouts. If a time limit ended any episode, that "
-                    "row is wrongly joined to the next episode's first."
-                )
-        self.terminated, self.truncated = terminated, truncated
+        return found
 
-    def _suspect_time_limit(self, terminated: np.ndarray, name: str) -> None:
-        lengths = np.diff(np.flatnonzero(terminated), prepend=-1)
-        if len(lengths) > 2 and lengths[0] > 1 and (lengths == lengths[0]).all():
+    def _drop_padding(self, arrays: Arrays, flags: list[np.ndarray]) -> None:
+        """A buffer that was saved before it filled, as Stable-Baselines3's arrays are, ends in zeros."""
+        filled = max((int(np.flatnonzero(values)[-1]) + 1 for values in flags if values.any()), default=0)
+        for key in sorted(self.names, key=lambda key: key != REWARD):  # the smallest array rules out most
+            name = self.names[key]
+            if self.length - filled < 2:
+                return
+            for rows in source.spans(filled, self.length, source.row_bytes(arrays[name])):
+                values = self._slice(arrays, name, rows)
+                if (used := np.flatnonzero(values.reshape(len(values), -1).any(axis=1))).size:
+                    filled = rows.start + int(used[-1]) + 1
+        obs = [arrays[name] for key, name in self.names.items() if key[0] == "obs"]
+        measured = any(array.dtype.kind == "f" and math.prod(array.shape[1:]) > 1 for array in obs)
+        if filled and (empty := self.length - filled) >= (2 if measured else _SURELY_UNFILLED):
+            self.length = filled
             self.warnings.append(
-                f"'{name}' ends every episode after exactly {lengths[0]} steps, and is read as termination. "
-                "If that is a time limit, save it as 'timeouts', so that values bootstrap there."
+                f"Its last {empty:,} rows hold only zeros, as in a buffer that never filled, and are left out."
             )
 
     def _find_columns(self, arrays: Arrays, roles: Mapping[str, str], used: list[str]) -> None:
         spare = {name: array for name, array in arrays.items() if name not in used and name != "ptr"}
         named = {name.removeprefix("infos/"): name for name in spare if name not in roles.values()}
+        named |= {roles[role]: roles[role] for role in keys.MARKS if roles.get(role) in spare}
         named |= {role: name for role, name in roles.items() if role not in keys.ALIASES and name in spare}
         self.column_keys = {
             column: name
             for column, name in named.items()
-            if spare[name].dtype.kind in "biuf" and (spare[name].shape or ())[:1] == (self.length,)
+            if spare[name].dtype.kind in "biuf" and (spare[name].shape or ())[:1] == (self.stored,)
         }
         self.columns: dict[str, Field] = {}
         for column, name in self.column_keys.items():
@@ -168,32 +235,37 @@ class _Reader:
         }
         blocks = self._blocks(stored)
         if self.linked:
-            return source.close_breaks(blocks)
-        paired: list[Key] = [key for key in stored if key[0] == "obs"]
-        paired += [("extras", name) for name, column in fields.items() if column.successor]
-        return self._link(blocks, [key for key in paired if source.successor(key) not in stored])
+            blocks = source.close_breaks(blocks, self.ends.goes_on)
+        else:
+            paired: list[Key] = [key for key in stored if key[0] == "obs"]
+            paired += [("extras", name) for name, column in fields.items() if column.successor]
+            blocks = self._link(blocks, [key for key in paired if source.successor(key) not in stored])
+        for block in blocks:
+            if self.ends.goes_on:
+                block.arrays[LAST] = block.arrays[TRUNCATED].copy()
+            yield block
 
     def _blocks(self, stored: Mapping[Key, str]) -> Iterator[Block]:
-        names = {key: (name, 0) for key, name in stored.items()}
+        names = {key: (self.shown.get(name, name), 0) for key, name in stored.items()}
         with self.opener() as table:
             row_bytes = source.row_bytes(*(table.arrays[name] for name in stored.values()))
             for start, stop in ((self.oldest, self.length), (0, self.oldest)):
                 for rows in source.spans(start, stop, row_bytes):
                     arrays = {key: self._slice(table.arrays, name, rows) for key, name in stored.items()}
                     arrays |= {
-                        TERMINATED: self.terminated[rows].copy(),
-                        TRUNCATED: self.truncated[rows].copy(),
+                        TERMINATED: self.ends.terminated[rows].copy(),
+                        TRUNCATED: self.ends.truncated[rows].copy(),
                     }
                     yield Block(arrays, np.arange(rows.start, rows.stop), names)
 
     def _link(self, blocks: Iterator[Block], paired: list[Key]) -> Iterator[Block]:
-        """Take each successor from the next row. A terminal row has none and needs none: it gets its own."""
+        """Take each successor from the next row. A final terminal row needs none: it gets its own."""
         for block, following in source.with_following(blocks):
-            kept = np.flatnonzero(self.usable[block.rows])
+            kept = np.flatnonzero(self.ends.usable[block.rows])
             if not len(kept):
                 continue
             arrays = {key: array.take(kept, axis=0) for key, array in block.arrays.items()}
-            after = kept + ~arrays[TERMINATED]
+            after = kept + ~(arrays[TERMINATED] & (arrays[TRUNCATED] | (not self.ends.goes_on)))
             names = dict(block.names)
             for key in paired:
                 arrays[source.successor(key)] = reached = block.arrays[key].take(after, axis=0, mode="clip")

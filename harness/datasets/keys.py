@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from harness.datasets.source import Arrays, check_numbers
 from harness.errors import HarnessError
 
-FieldNames = Sequence[str | None] | Mapping[str, str | int] | None
+FieldNames = Sequence[str | None] | Mapping[str, object] | None
 
 _OBS = ("observations", "obs", "observation", "states", "state")
+_EPISODE = ("episode", "trajectory", "traj", "eps", "ep")
 ALIASES = {
     "obs": _OBS,
     "action": ("actions", "action", "acts", "act"),
@@ -21,8 +23,15 @@ ALIASES = {
     "truncated": ("timeouts", "truncated", "truncations", "timeout", "truncation", "time_outs"),
     "done": ("dones", "done"),
     "not_done": ("not_done", "not_dones"),
+    "episode_start": ("episode_starts", "episode_start", "is_first", "is_init", "firsts", "first"),
+    "episode_end": ("episode_ends", "episode_end", "is_last"),
+    "episode": (
+        *(f"{name}{end}" for name in _EPISODE for end in ("_id", "_ids", "_index", "_idx", "", "s")),
+    ),
 }
 FLAGS = ("terminated", "truncated", "done", "not_done")
+MARKS = ("episode_start", "episode_end", "episode")  # these say where an episode ends, but not why
+LAST = "last"  # as the key for `terminated`: every episode's last row
 _ROLES = {alias: role for role, aliases in ALIASES.items() for alias in aliases}
 _NUMBERED = re.compile(r"(?:arr_)?([0-9]+)")
 _EXAMPLE = "dataset.fields=[obs,action,reward,next_obs,terminated]"
@@ -36,11 +45,22 @@ def resolve(path: Path | str, arrays: Arrays, fields: FieldNames) -> dict[str, s
     for role, aliases in ALIASES.items():
         if role not in found and (alias := next((name for name in aliases if name in spelled), None)):
             found[role] = spelled[alias]
-    ends = {"terminated"} if found.keys() & {"done", "not_done"} else set()
+    found = {role: name for role, name in found.items() if name in arrays or name != "_"}
+    ends = {"terminated"} if found.keys() & {*FLAGS, *MARKS} else set()
     for role in ("obs", "action", "reward", "terminated"):
         if role not in found.keys() | ends:
             raise _missing(path, arrays, role, fields)
     return found
+
+
+def near_misses(given: FieldNames, roles: Iterable[str] = _ROLES) -> list[str]:
+    """A warning for each name in ``dataset.fields`` that makes an extra column, but looks like a slip."""
+    nearest = {name: difflib.get_close_matches(name.lower(), roles, 1, 0.8) for name in map(str, given or ())}
+    return [
+        f"dataset.fields names '{name}', which is read as an extra column. Did you mean '{close[0]}'?"
+        for name, close in nearest.items()
+        if close and close[0] != name.lower()
+    ]
 
 
 def members(arrays: Arrays, name: str) -> list[str]:
@@ -55,7 +75,7 @@ def _numbered(arrays: Arrays) -> list[str]:
 
 def _given(path: Path | str, arrays: Arrays, fields: FieldNames) -> dict[str, str]:
     if isinstance(fields, Mapping):
-        pairs = [(ours, str(theirs).strip("/")) for ours, theirs in fields.items()]
+        pairs = [(ours, "_" if theirs is None else str(theirs).strip("/")) for ours, theirs in fields.items()]
     elif fields and (numbered := _numbered(arrays)):
         if len(fields) != len(numbered):
             raise HarnessError(
@@ -72,7 +92,12 @@ def _given(path: Path | str, arrays: Arrays, fields: FieldNames) -> dict[str, st
         role = _ROLES.get(str(ours).lower(), str(ours))
         if role in found:
             raise HarnessError(f"dataset.fields names '{role}' twice. Give each field once.")
-        if not members(arrays, theirs):
+        if role in FLAGS and _ROLES.get(theirs.lower()) == "episode_start":
+            raise HarnessError(
+                f"{path}: '{theirs}' marks an episode's first row, and '{ours}' its last. Leave it out of "
+                f"dataset.fields. If every episode ends by termination, write terminated:{LAST}."
+            )
+        if not members(arrays, theirs) and theirs != "_" and (role, theirs) != ("terminated", LAST):
             raise HarnessError(
                 f"{path} has no key '{theirs}', which dataset.fields gives for '{ours}'. "
                 f"It holds: {_contents(arrays)}."
@@ -96,6 +121,13 @@ def _missing(path: Path | str, arrays: Arrays, role: str, fields: FieldNames) ->
         )
     if numbered:
         return HarnessError(f"{path}: dataset.fields does not name '{role}'. An example: {_EXAMPLE}.")
+    if role == "terminated":
+        return HarnessError(
+            f"{path} has no 'terminals' key, nor another that says where episodes end. It holds: "
+            f"{_contents(arrays)}. Name one as dataset.fields={{ROLE:KEY}}, where ROLE is terminated or "
+            "truncated for a flag on an episode's last row, episode_start for one on its first, or episode "
+            "for its number."
+        )
     return HarnessError(
         f"{path} has no '{ALIASES[role][0]}' key (nor {', '.join(ALIASES[role][1:])}). It holds: "
         f"{_contents(arrays)}. If it has another name, give that: dataset.fields={{{role}:KEY}}."

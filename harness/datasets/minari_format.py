@@ -3,23 +3,40 @@
 from __future__ import annotations
 
 import importlib
+import io
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict, Text
+from gymnasium.spaces import Dict, Text, Tuple
 
 from harness import spaces
 from harness.archive import Damaged
 from harness.buffers.spec import Field
 from harness.datasets import arrays, keys, source, stamp
-from harness.datasets.source import ACTION, REWARD, TERMINATED, TRUNCATED, Arrays, Block, Json, Key, Source
+from harness.datasets.source import (
+    ACTION,
+    LAST,
+    REWARD,
+    TERMINATED,
+    TRUNCATED,
+    Array,
+    Arrays,
+    Block,
+    Json,
+    Key,
+    Source,
+)
 from harness.errors import HarnessError, require
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 ID = re.compile(r"([-\w]+/)*[-\w]+-v[0-9]+")
 _STEP_KEYS = {ACTION: "actions", REWARD: "rewards", TERMINATED: "terminations", TRUNCATED: "truncations"}
@@ -120,9 +137,13 @@ class _Reader:
         parts = self.obs_space.spaces if isinstance(self.obs_space, Dict) else {}
         self.texts = [f"observations/{key}" for key, part in parts.items() if isinstance(part, Text)]
         kept = _without_text(self.obs_space)
-        leaves = [] if kept is None else [leaf for _, leaf in spaces.leaves(kept)]
         is_image = library("minari.dataset.minari_storage").is_image_space
-        self.jpeg = bool(metadata.get("jpeg_encoding", True)) and any(map(is_image, leaves))
+        self.images = {
+            source.nested_name(("observations", *at))
+            for at, leaf in ([] if kept is None else spaces.leaves(kept))
+            if is_image(leaf)
+        }
+        self.jpeg = False  # until a picture shows it: Minari's releases differ, and older ones do not say
         for first in self._episodes(1, None):
             self._inspect(first)
 
@@ -143,9 +164,17 @@ class _Reader:
 
     def _episodes(self, count: int, names: list[str] | None) -> Iterator[Arrays]:
         """Each episode's arrays by name: at least those in ``names``, or all."""
-        if self.format != "hdf5" or self.jpeg:
-            yield from self._decoded(count)
-            return
+        for episode in self._hdf5(count, names) if self.format == "hdf5" else self._arrow(count):
+            for name in self.images:
+                if (frames := episode.get(name)) is not None and (
+                    len(frames.shape) <= 2 if self.format == "hdf5" else frames.dtype.hasobject
+                ):
+                    picture = library("PIL.Image").open
+                    episode[name] = np.stack([np.asarray(picture(io.BytesIO(frame))) for frame in frames[:]])
+                    self.jpeg = True
+            yield episode
+
+    def _hdf5(self, count: int, names: list[str] | None) -> Iterator[dict[str, Array]]:
         # Minari's reader would load every info, and allocate whatever size an array declares.
         with library("h5py").File(self.folder / "main_data.hdf5", "r", locking=False) as file:
             if len(file) != self.episodes:
@@ -159,19 +188,22 @@ class _Reader:
                     arrays.hdf5_arrays(group) if names is None else {name: group.get(name) for name in names}
                 )
 
-    def _decoded(self, count: int) -> Iterator[Arrays]:
-        if self.obs_space is None or self.action_space is None:
-            raise HarnessError(
-                f"{self.path}: metadata.json does not give the spaces, which {self.format} needs."
-            )
-        try:
-            kind = library("minari.dataset._storages").get_minari_storage(self.format)
-        except ImportError as error:
-            raise HarnessError(f"{self.path} is stored as {self.format}. Run: pip install pyarrow") from error
-        storage = kind(self.folder, self.obs_space, self.action_space, jpeg_encoding=self.jpeg)
+    def _arrow(self, count: int) -> Iterator[dict[str, Array]]:
+        # Minari's reader takes an episode's first batch of rows for all of it.
+        arrow = require("pyarrow.dataset", "tables", f"A Minari dataset stored as {self.format}")
         for index in range(count):
-            # One at a time, since Minari mistakes the batches of a long Arrow episode for later episodes.
-            yield source.named(next(iter(storage.get_episodes([index]))))
+            skipped = ["_", ".", "metadata.json"]
+            table = arrow.dataset(
+                self.folder / str(index), format=self.format, ignore_prefixes=skipped
+            ).to_table()
+            episode: dict[str, Array] = {}
+            for column in table.schema:
+                values = table[column.name].combine_chunks()
+                if column.name in _STEP_KEYS.values():
+                    values = values[:-1]  # padding, up to the observations' length
+                space = self.obs_space if column.name == "observations" else None
+                episode |= _arrow_arrays(column.name, column, values, space)
+            yield episode
 
     def _check(self, episode: Arrays, index: int, name: str) -> None:
         label = f"episode_{index}/{name}"
@@ -195,7 +227,7 @@ class _Reader:
         if total != self.steps:
             raise Damaged(
                 f"{self.path}: 'total_steps' in metadata.json is {self.steps:,}, but the episodes hold "
-                f"{total:,}. If they are whole, correct the number."
+                f"{total:,}. One of them is damaged or incomplete: copy or download it again."
             )
 
     def _block(self, index: int, episode: Arrays, stored: Mapping[Key, str], paired: set[Key]) -> Block:
@@ -220,4 +252,21 @@ class _Reader:
             if key in paired:
                 values[source.successor(key)], names[source.successor(key)] = array[1:], (name, 1)
         values[TRUNCATED][-1:] |= ~values[TERMINATED][-1:]
+        values[LAST] = values[TRUNCATED] | (np.arange(steps) == steps - 1)
         return Block(values, np.arange(steps), names)
+
+
+def _arrow_arrays(name: str, field: pa.Field, values: pa.Array, space: Space | None) -> dict[str, Array]:
+    """An Arrow column's arrays, under the names that they have in HDF5. Its rows are flat."""
+    if field.type.num_fields and not hasattr(field.type, "value_type"):
+        found: dict[str, Array] = {}
+        for number, inner in enumerate(field.type):
+            key = number if isinstance(space, Tuple) else inner.name
+            part = space[key] if isinstance(space, Dict | Tuple) else None
+            found |= _arrow_arrays(source.nested_name((name, key)), inner, values.field(number), part)
+        return found
+    if not hasattr(field.type, "list_size"):
+        return {name: values.to_numpy(zero_copy_only=False)}
+    recorded = (field.metadata or {}).get(b"shape")
+    shape = [-1] if recorded is None else [int(size) for size in recorded.split(b",") if size]
+    return {name: values.flatten().to_numpy(zero_copy_only=False).reshape(len(values), *shape)}

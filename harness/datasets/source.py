@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import psutil
 from gymnasium import Space
 
 from harness.archive import Damaged
 from harness.buffers.spec import Field
+from harness.buffers.store import memory
 from harness.errors import HarnessError
 
 # One array of a transition: its role, then the way to it. ("reward",), ("obs", "image"), ("extras", "goal").
@@ -24,6 +24,7 @@ ACTION: Key = ("action",)
 REWARD: Key = ("reward",)
 TERMINATED: Key = ("terminated",)
 TRUNCATED: Key = ("truncated",)
+LAST: Key = ("last",)  # ends of trajectories, in data where one goes on past a terminal row
 
 Tree = np.ndarray | Mapping[str, "Tree"] | tuple["Tree", ...]  # shaped like a Dict or Tuple space
 Json = dict[str, Any]
@@ -63,6 +64,10 @@ class Block(NamedTuple):
     rows: np.ndarray  # where each transition is in the file
     names: Mapping[Key, tuple[str, int]]  # each array's key in the file, and its offset from `rows`
 
+    @property
+    def last(self) -> np.ndarray:
+        return self.arrays.get(LAST, self.arrays[TERMINATED] | self.arrays[TRUNCATED])
+
     def take(self, index: slice | np.ndarray) -> Block:
         return Block({key: array[index] for key, array in self.arrays.items()}, self.rows[index], self.names)
 
@@ -82,6 +87,7 @@ class Source:
     env: Json | None = None
     reference_scores: tuple[float, float] | None = None
     warnings: list[str] = field(default_factory=list)
+    read_as: dict[str, str] = field(default_factory=dict)  # a table's columns for each field
     files: dict[Path, int] = field(default_factory=dict)  # those read on every pass, with their `modified`
 
 
@@ -96,6 +102,8 @@ def reading(path: Path | str, what: str = "it") -> Iterator[None]:
         yield
     except HarnessError:
         raise
+    except MemoryError as error:
+        raise HarnessError(f"{path}: there is not enough memory to read {what}.") from error
     except PermissionError as error:
         raise HarnessError(f"{path}: no permission to read {error.filename or what}.") from error
     except Exception as error:
@@ -105,19 +113,11 @@ def reading(path: Path | str, what: str = "it") -> Iterator[None]:
         ) from error
 
 
-def memory_bytes() -> int:
-    """The machine's memory, or the container's where that is less."""
-    total = int(psutil.virtual_memory().total)
-    with contextlib.suppress(OSError, ValueError):
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total
-
-
 def check_memory(path: Path | str, what: str, size: int, fix: str = "") -> None:
-    if size > _BLOCK_BYTES and size > (memory := memory_bytes()):
+    if size > _BLOCK_BYTES and size > (free := memory.available()):
         raise HarnessError(
-            f"{path}: {what} would take {size / 2**30:,.1f} GiB, and this machine has "
-            f"{memory / 2**30:,.1f} GiB of memory. {fix}".rstrip()
+            f"{path}: {what} would take {size / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB of memory is "
+            f"free. {fix}".rstrip()
         )
 
 
@@ -140,7 +140,7 @@ def with_following(blocks: Iterable[Block]) -> Iterator[tuple[Block, Block | Non
     return ((block, following) for block, following in pairs if block is not None)
 
 
-def close_breaks(blocks: Iterable[Block]) -> Iterator[Block]:
+def close_breaks(blocks: Iterable[Block], goes_on: bool = False) -> Iterator[Block]:
     """Truncate wherever the next row does not start from this row's successor, so no window spans a jump."""
     for block, following in with_following(blocks):
         arrays = block.arrays
@@ -152,7 +152,7 @@ def close_breaks(blocks: Iterable[Block]) -> Iterator[Block]:
                 broken[:-1] |= _differs(reached[:-1], arrays[key][1:])
                 if following is not None:
                     broken[-1:] |= _differs(reached[-1:], following.arrays[key][:1])
-        truncated = arrays[TRUNCATED] | (broken & ~arrays[TERMINATED])
+        truncated = arrays[TRUNCATED] | (broken & (goes_on | ~arrays[TERMINATED]))
         yield block._replace(arrays={**arrays, TRUNCATED: truncated})
 
 
@@ -182,6 +182,10 @@ def named(tree: Tree) -> dict[str, np.ndarray]:
 
 def row_bytes(*arrays: Array) -> int:
     return sum(math.prod(array.shape[1:]) * array.dtype.itemsize for array in arrays)
+
+
+def one_line(space: Space) -> str:
+    return " ".join(str(space).split())
 
 
 def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from harness.datasets.dataset import Dataset
+from harness.datasets.source import one_line
 
 
 def describe(dataset: Dataset) -> str:
@@ -20,9 +21,11 @@ def describe(dataset: Dataset) -> str:
             f"min {returns.min():,.2f}, max {returns.max():,.2f}",
         ),
         ("reward sum", f"{returns.sum():,.2f}"),
-        ("observations", " ".join(str(dataset.observation_space).split())),
-        ("actions", " ".join(str(dataset.action_space).split())),
+        ("observations", one_line(dataset.observation_space)),
+        ("actions", one_line(dataset.action_space)),
     ]
+    if dataset.read_as:
+        lines.append(("read as", ", ".join(f"{role}:{names}" for role, names in dataset.read_as.items())))
     if dataset.stored_fields:
         listed = (f"{name} {column.shape} {column.dtype}" for name, column in dataset.stored_fields.items())
         lines.append(("columns", ", ".join(listed)))

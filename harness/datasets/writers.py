@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import io
 import json
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import gymnasium
 import numpy as np
@@ -19,6 +20,10 @@ from harness.datasets import arrays, minari_format, source, stamp
 from harness.datasets.dataset import Dataset
 from harness.datasets.source import Json, Transitions
 from harness.errors import HarnessError, require
+
+if TYPE_CHECKING:
+    import h5py
+    from typing_extensions import Buffer
 
 _D4RL_NAMES = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts", "infos")
 
@@ -41,10 +46,46 @@ def _d4rl_chunks(dataset: Dataset) -> Iterator[dict[str, np.ndarray]]:
         yield source.named(dict(zip(_D4RL_NAMES, chunk, strict=True)))
 
 
+class _Guarded(io.FileIO):
+    """A file that keeps its first failure for `check`. The HDF5 library crashes after a write that fails."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Buffer, /) -> int:
+        left = whole = memoryview(data).cast("B")
+        try:
+            while left and not self.failure:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+@contextlib.contextmanager
+def _new_hdf5(path: Path, **options: object) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+    """The file, and a function that raises if a write has failed."""
+    with _Guarded(path, "w+") as raw:
+        try:
+            with require("h5py", "data", "Writing HDF5").File(raw, "w", **options) as file:
+                yield file, raw.check
+        finally:
+            raw.check()
+
+
 def hdf5(dataset: Dataset, path: Path) -> None:
-    h5py = require("h5py", "data", "Writing HDF5")
     # From format 1.8 on, HDF5 has checksums on its own structure; Fletcher-32 adds them to the data.
-    with h5py.File(path, "w", libver=("v108", "v108"), locking=False) as file:
+    with _new_hdf5(path, libver=("v108", "v108")) as (file, check):
         file.attrs[stamp.NAME] = np.bytes_(_record(dataset))
         start, stored = 0, {}
         for chunk in _d4rl_chunks(dataset):
@@ -56,6 +97,7 @@ def hdf5(dataset: Dataset, path: Path) -> None:
                     )
                 stored[name][start : start + len(array)] = array
             start += len(chunk["rewards"])
+            check()
 
 
 def _npy_files(folder: Path, rows: int, chunks: Iterable[Mapping[str, np.ndarray]]) -> dict[str, Path]:
@@ -104,17 +146,18 @@ def bcq(dataset: Dataset, prefix: Path) -> None:
     arrays.bcq_file(prefix, stamp.NAME).write_text(_record(dataset))
 
 
-def _episodes(chunks: Iterable[Transitions]) -> Iterator[Transitions]:
-    pieces = []
-    for chunk in chunks:
-        ends = chunk.terminated | chunk.truncated
-        start = 0
-        for stop in np.union1d(np.flatnonzero(ends) + 1, [len(ends)]):
+def _episodes(dataset: Dataset) -> Iterator[Transitions]:
+    pieces, first, stops = [], 0, np.cumsum(dataset.episode_lengths)
+    for chunk in dataset.chunks(dataset.stored_fields):
+        size, start = len(chunk.reward), 0
+        ends = stops[slice(*np.searchsorted(stops, [first, first + size], "right"))] - first
+        for stop in np.union1d(ends, [size]):
             pieces.append(spaces.tree_map(lambda array, rows=slice(start, stop): array[rows], tuple(chunk)))
             start = stop
-            if ends[stop - 1]:
+            if stop < size or size in ends:
                 yield Transitions(*spaces.tree_map(lambda *parts: np.concatenate(parts), *pieces))
                 pieces = []
+        first += size
 
 
 def _with_last(values: np.ndarray, successors: np.ndarray) -> np.ndarray:
@@ -151,11 +194,32 @@ def _env_spec(env: Json | None) -> str | None:
 
 
 def minari(dataset: Dataset, folder: Path, dataset_id: str) -> None:
-    # Not `create_dataset_from_buffers`: it writes only under Minari's root, and builds the env.
-    storage = minari_format.library("minari.dataset.minari_storage").MinariStorage.new(
-        folder, dataset.observation_space, dataset.action_space, data_format="hdf5", jpeg_encoding=False
-    )
+    # Minari's own writer opens the file by its path, and so crashes when the disk fills.
+    folder.mkdir()
+    with _new_hdf5(folder / "main_data.hdf5", track_order=True) as (file, check):
+        for index, episode in enumerate(_episodes(dataset)):
+            group = file.create_group(f"episode_{index}")
+            group.attrs.update(id=index, total_steps=len(episode.reward))
+            group.create_group("infos")
+            content = {
+                "observations": spaces.tree_map(_with_last, episode.obs, episode.next_obs),
+                "actions": episode.action,
+                "rewards": episode.reward,
+                "terminations": episode.terminated,
+                "truncations": episode.truncated,
+                "infos": _infos(episode.extras, dataset.stored_fields),
+            }
+            group.update(source.named(content))
+            check()
+    serialize = minari_format.library("minari.serialization").serialize_space
     metadata: Json = {
+        "total_episodes": len(dataset.episode_lengths),
+        "total_steps": len(dataset),
+        "data_format": "hdf5",
+        "jpeg_encoding": False,
+        "observation_space": serialize(dataset.observation_space),
+        "action_space": serialize(dataset.action_space),
+        "dataset_size": round((folder / "main_data.hdf5").stat().st_size / 1e6, 1),
         "dataset_id": dataset_id,
         "minari_version": minari_format.library().__version__,
         stamp.NAME: _record(dataset),
@@ -164,17 +228,4 @@ def minari(dataset: Dataset, folder: Path, dataset_id: str) -> None:
         metadata["env_spec"] = spec
     if dataset.reference_scores:
         metadata["ref_min_score"], metadata["ref_max_score"] = dataset.reference_scores
-    storage.update_metadata(metadata)
-    episode_buffer = minari_format.library("minari.data_collector").EpisodeBuffer
-    storage.update_episodes(
-        episode_buffer(
-            id=index,
-            observations=spaces.tree_map(_with_last, episode.obs, episode.next_obs),
-            actions=episode.action,
-            rewards=episode.reward,
-            terminations=episode.terminated,
-            truncations=episode.truncated,
-            infos=_infos(episode.extras, dataset.stored_fields),
-        )
-        for index, episode in enumerate(_episodes(dataset.chunks(dataset.stored_fields)))
-    )
+    (folder / "metadata.json").write_text(json.dumps(metadata))

@@ -1,0 +1,112 @@
+"""The action space of data that come without one: inferred from them, or declared by ``dataset.actions``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+
+from harness import spaces
+from harness.datasets.checks import ACTION_SLACK, MOST_CATEGORIES, Column
+from harness.datasets.labels import Label, fold
+from harness.errors import HarnessError
+
+Declaration = str | Sequence[object] | Mapping[str, object] | None
+
+_FORMS = (
+    "dataset.actions must be discrete, continuous, bounds such as [-2,2] or {low:[0,0],high:[1,300]}, or "
+    "the choices, such as [hold,buy,sell]"
+)
+_FILLS = 0.25  # the least share of a round range that a column must span, to be given that range
+
+
+@dataclass
+class Declared:
+    discrete: bool | None = None
+    choices: list[Label] | None = None
+    bounds: tuple[np.ndarray, ...] = ()  # each [low or high, column]; two where the text can be read two ways
+
+    def check_fits(self, space: Space, owner: str) -> None:
+        """Where an env or a policy sets the space, a declaration may only name its choices."""
+        count = spaces.DiscreteActions(space, "dataset.actions").n if self.choices else None
+        if self.choices and (not isinstance(space, Discrete) or count != len(self.choices)):
+            raise HarnessError(f"dataset.actions lists {len(self.choices)} choices, but {owner} is {space}.")
+        if self.discrete == isinstance(space, Box):
+            kind = "discrete" if self.discrete else "continuous"
+            raise HarnessError(f"dataset.actions says {kind}, but {owner} is {space}. Leave the key out.")
+
+
+def declare(given: Declaration) -> Declared:
+    if given is None:
+        return Declared()
+    if isinstance(given, str) and given.lower() in ("discrete", "continuous"):
+        return Declared(given.lower() == "discrete")
+    wrong = HarnessError(f"{_FORMS}, not {given!r}.")
+    if isinstance(given, str) or (isinstance(given, Mapping) and set(given) != {"low", "high"}):
+        raise wrong
+    items = [given["low"], given["high"]] if isinstance(given, Mapping) else list(given)
+    choices = [item for item in items if isinstance(item, str | int | float)]
+    if len(choices) == len(items) > 0 and (len(items) != 2 or any(isinstance(c, str) for c in choices)):
+        if len({fold(choice) for choice in choices}) < len(choices):
+            raise HarnessError(f"dataset.actions names a choice twice: {choices}.")
+        return Declared(True, choices)
+    try:
+        table = np.array(np.broadcast_arrays(*(np.ravel(np.asarray(item, float)) for item in items)))
+    except (TypeError, ValueError):
+        raise wrong from None
+    readings = [table] if isinstance(given, Mapping) else [table, table.T]  # or a pair for each column
+    bounds = tuple(b for b in readings if len(b) == 2 and np.isfinite(b).all() and (b[0] < b[1]).all())
+    if not bounds:
+        raise wrong
+    return Declared(False, bounds=bounds)
+
+
+def infer(column: Column, wanted: Declared) -> Space | None:
+    """The space of the actions seen. None if they are to be choices that no Discrete space numbers well."""
+    shape, low, high = column.shape or (1,), column.lows, column.highs
+    start = np.minimum(low, 0)
+    countable = column.whole and (high - start < MOST_CATEGORIES).all()
+    usual = countable and (column.dtype.kind != "f" or low.min() >= 0)
+    if not (usual if wanted.discrete is None else wanted.discrete):
+        real = np.float32 if column.single_precision else np.float64
+        ends = _given_bounds(wanted.bounds, low, high) if wanted.bounds else _round_bounds(low, high)
+        floor, ceiling = (np.broadcast_to(end, low.shape).reshape(shape).astype(real) for end in ends)
+        return Box(floor, ceiling, shape, real)
+    if math.prod(shape) == 1:
+        return Discrete(int(high[0] - start[0]) + 1, start=int(start[0])) if countable else None
+    if not countable:
+        raise HarnessError(
+            f"dataset.actions=discrete needs one action column, or whole numbers below {MOST_CATEGORIES:,}."
+        )
+    counts, first = ((values.astype(np.int64)).reshape(shape) for values in (high - start + 1, start))
+    return MultiDiscrete(counts, start=first)
+
+
+def _round_bounds(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """For each column, a range around 0 or from 0; or its own, where it would fill little of that."""
+    ceiling = np.maximum(1.0, np.maximum(-low, high))
+    floor = np.where(low >= 0, 0.0, -ceiling)
+    narrow = (low < high) & (high - low < _FILLS * (ceiling - floor))
+    return np.where(narrow, [low, high], [floor, ceiling])
+
+
+def _given_bounds(readings: Sequence[np.ndarray], low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    def holds(bounds: np.ndarray) -> bool:
+        slack = ACTION_SLACK * (bounds[1] - bounds[0])
+        return bounds.shape[1] in (1, len(low)) and all(
+            (bounds[0] - slack <= low) & (high <= bounds[1] + slack)
+        )
+
+    fitting = [bounds for bounds in readings if holds(bounds)]
+    if not fitting:
+        raise HarnessError(
+            f"The bounds in dataset.actions do not hold the actions, which run from {low.tolist()} to "
+            f"{high.tolist()}. Give one low and one high, or one of each for every column."
+        )
+    if not np.array_equal(fitting[0], fitting[-1]):
+        raise HarnessError("dataset.actions can be read two ways. Write it as {low:[...],high:[...]}.")
+    return fitting[0]
