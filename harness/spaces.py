@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,17 @@ from harness.errors import HarnessError, Unsupported
 
 Path = tuple[str | int, ...]
 DISCRETE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class Labelled(spaces.Discrete):
+    """Choices that have names, as in a table. The number i stands for ``labels[i]``."""
+
+    def __init__(self, labels: Sequence[str | float]) -> None:
+        super().__init__(len(labels))
+        self.labels = list(labels)
+
+    def __repr__(self) -> str:
+        return f"Labelled({self.labels})"
 
 
 def leaves(space: Space, what: str = "observation", path: Path = ()) -> list[tuple[Path, Any]]:
@@ -61,6 +72,11 @@ def zeros(space: Space, *leading: int) -> Any:
     return assemble(space, (np.zeros((*leading, *leaf.shape), leaf.dtype) for _, leaf in leaves(space)))
 
 
+def nbytes(space: Space) -> int:
+    """The size of one value."""
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for _, leaf in leaves(space))
+
+
 def categories(space: Any) -> tuple[np.ndarray, np.ndarray]:
     """For each element of a discrete space, flattened: its first value, and how many values it has."""
     if isinstance(space, spaces.MultiBinary):
@@ -96,9 +112,11 @@ def to_json(space: Space) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[key, to_json(part)] for key, part in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [to_json(part) for part in space.spaces]}
-    shared = {"shape": [int(size) for size in space.shape or ()], "dtype": str(space.dtype)}
+    shared: dict[str, Any] = {"shape": [int(size) for size in space.shape or ()], "dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
         return {"type": "Box", "low": _bound(space.low), "high": _bound(space.high), **shared}
+    if isinstance(space, Labelled):
+        shared["labels"] = [np.array(label).item() for label in space.labels]
     first, counts = categories(space)
     kind = next(kind for kind in DISCRETE if isinstance(space, kind))
     return {"type": kind.__name__, "first": first.tolist(), "counts": counts.tolist(), **shared}
@@ -119,6 +137,8 @@ def from_json(data: dict[str, Any]) -> Space:
     if kind == "Box":
         low, high = (np.resize(np.array(data[end], dtype), shape) for end in ("low", "high"))
         return spaces.Box(low, high, shape, dtype)
+    if "labels" in data:
+        return Labelled(data["labels"])
     if kind == "Discrete":
         return spaces.Discrete(data["counts"][0], start=data["first"][0], dtype=dtype)
     if kind == "MultiDiscrete":

@@ -15,6 +15,7 @@ def _add_policy(parser: Parser) -> None:
 
 def evaluate(parser: Parser) -> None:
     _add_policy(parser)
+    parser.add_overrides("env.KEY=VALUE tries the policy on a changed env")
     parser.add_argument("--episodes", type=count, default=100)
     parser.add_argument("--video", type=Path, metavar="FILE", help="record the first episode as .mp4 or .gif")
     args = parser.parse()

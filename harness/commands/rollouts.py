@@ -4,54 +4,154 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import gymnasium as gym
 import numpy as np
 import torch
 
-from harness import params, spaces
-from harness.agents.base import Agent
+from harness import params, plugins, spaces
+from harness.commands import arguments
 from harness.compute import compiler
 from harness.compute.calls import Actor
 from harness.compute.executor import Backend
-from harness.config.schema import Config
+from harness.config.compose import configure
+from harness.config.schema import Config, Eval
+from harness.envs import layers
 from harness.envs.group import EnvGroup, RandomActions
-from harness.envs.player import Player, private_global_random
+from harness.envs.make import make_env
+from harness.envs.randomness import private_global_random
+from harness.envs.reading import numbers
 from harness.errors import HarnessError, require
+from harness.policy import Policy
 from harness.runs.folder import RunFolder
-from harness.runs.policies import load_agent
-from harness.training.evaluation import PURPOSES, averages, evaluate
+from harness.runs.policies import load_policy
+from harness.training.evaluation import Evaluator, Scores, averages
 
 _WORTH_COMPILING = 100_000  # steps
+_COLLECTING = 5  # a random stream after those of evaluation
 
 
-def _open(run: Path, best: bool, seed: int | None) -> tuple[Config, Agent]:
-    config = RunFolder.existing(run).config({} if seed is None else {"seed": seed})
+def _open(run: Path, best: bool, seed: int | None, words: Sequence[str] = ()) -> tuple[Config, Policy]:
+    given = arguments.overrides(list(words), ("env", "eval.max_steps", "eval.envs", "plugins"))
+    plugins.load(params.as_list(given.pop("plugins", None)))
+    config = RunFolder.existing(run).config()
+    config = _changed(config, given | ({} if seed is None else {"seed": seed}))
     if config.env.id is None:
         raise HarnessError(
-            f"{run} was trained without an env. Use harness.load_policy to run it on one of yours."
+            f"{run} was trained without an env. To evaluate it, name one with env=NAME or env.id=ID, "
+            "or give --dataset PATH."
         )
     torch.set_num_threads(config.threads)
-    return config, load_agent(run, best)
+    return config, load_policy(run, best)
+
+
+def _changed(config: Config, given: dict[str, Any]) -> Config:
+    """Another env keeps what the policy's inputs need: the stack, and with ``env.id`` the wrappers."""
+    env = config.env
+    if "env" in given:
+        preset = configure([f"env={given.pop('env')}"]).config.env
+        env = dataclasses.replace(preset, frame_stack=env.frame_stack)
+    if given.get("env.id", env.id) != env.id:
+        env = dataclasses.replace(env, kwargs={}, max_episode_steps=None, engine="auto")
+    tree = params.plain(dataclasses.replace(config, env=env))
+    for key, value in given.items():
+        *sections, last = key.split(".")
+        node = tree
+        for section in sections:
+            node = node.setdefault(section, {})
+            if not isinstance(node, dict):
+                raise HarnessError(f"Unknown key '{key}': {section} has no keys of its own.")
+        node[last] = [value] if key == "env.wrappers" and not isinstance(value, list) else value
+    changed: Config = params.convert(tree, Config, "")
+    return changed
+
+
+class _Acting:
+    """A policy in several copies of an env, whose spaces may not be the very ones that it was trained on."""
+
+    def __init__(self, policy: Policy, config: Config, count: int) -> None:
+        self._policy, self._memory, self._name = policy, policy.memory(count), config.env.id
+        with private_global_random(0), contextlib.closing(make_env(config.env)) as env:
+            self._space: Any = env.action_space
+            if layers.normalizers(env):  # the evaluator freezes them
+                policy._normalizes = policy._needs_freeze = False
+            ours, theirs = (spaces.leaves(each.observation_space) for each in (policy, env))
+            if [(path, leaf.shape) for path, leaf in ours] != [(path, leaf.shape) for path, leaf in theirs]:
+                self._refuse("observations", policy.observation_space, env.observation_space)
+        if not _within(policy.action_space, self._space):
+            self._refuse("actions", policy.action_space, self._space)
+
+    def _refuse(self, what: str, ours: gym.Space, theirs: gym.Space) -> NoReturn:
+        raise HarnessError(
+            f"The policy's {what} are {ours}, and those of {self._name} are {theirs}. "
+            "A wrapper (env.wrappers) can turn one into the other."
+        )
+
+    def __call__(self, obs: Any, mask: np.ndarray | None) -> np.ndarray:
+        actions = self._policy.predict(obs, mask, self._memory)
+        return actions.reshape(len(actions), *self._space.shape).astype(self._space.dtype)
+
+    def forget(self, row: int) -> None:
+        if self._memory is not None:
+            self._memory[row] = 0
+
+
+def _within(ours: Any, theirs: Any) -> bool:
+    """Whether the env takes every action of the policy, and means the same by it."""
+    if isinstance(ours, spaces.Labelled):
+        labels = numbers(ours.labels)
+        if labels is None or theirs.shape is None or math.prod(theirs.shape) != 1:
+            return False
+        return all(x == (y := x.astype(theirs.dtype)) and y.reshape(theirs.shape) in theirs for x in labels)
+    if ours.shape != theirs.shape or isinstance(ours, spaces.DISCRETE) != isinstance(theirs, spaces.DISCRETE):
+        return False
+    if isinstance(ours, spaces.DISCRETE):
+        (first, count), (lowest, most) = spaces.categories(ours), spaces.categories(theirs)
+        return bool((lowest <= first).all() and (first + count <= lowest + most).all())
+    return bool((theirs.low - 1e-6 <= ours.low).all() and (ours.high <= theirs.high + 1e-6).all())
+
+
+def _play(config: Config, policy: Policy, episodes: int, watch: Callable[[gym.Env], None] | None) -> Scores:
+    evaluator = Evaluator(config, watch)
+    actor = _Acting(policy, config, evaluator.rows(episodes))
+    [scores] = evaluator.together(actor, [config.seed], episodes, "command", [policy._statistics])
+    assert scores
+    if scores.fault:
+        raise scores.fault
+    return scores
 
 
 def evaluate_run(
-    run: Path, episodes: int, video: Path | None, best: bool, seed: int | None, overwrite: bool
+    run: Path,
+    episodes: int,
+    video: Path | None,
+    best: bool,
+    seed: int | None,
+    overwrite: bool,
+    overrides: Sequence[str] = (),
 ) -> None:
-    config, agent = _open(run, best, seed)
+    episodes = params.convert({"episodes": episodes}, Eval, "eval").episodes
+    config, policy = _open(run, best, seed, overrides)
     if video:
-        _record(config, agent, video, overwrite)
-    outcomes = evaluate(agent, config, episodes, "command")
-    scores, means = np.array([outcome.score for outcome in outcomes]), averages(outcomes, "")
+        _record(config, policy, video, overwrite)
+    played = _play(config, policy, episodes, None)
+    scores, means = np.array([outcome.score for outcome in played.outcomes]), averages(played.outcomes, "")
     success = f", success {means['success']:.0%}" if "success" in means else ""
+    changes = [word for word in overrides if word.lstrip("+").startswith("env.") and "env.id=" not in word]
+    for note in played.notes:
+        print(f"Note: {note}")
     print(
-        f"{config.env.id}, {episodes} episodes: mean return {scores.mean():.2f} (std {scores.std():.2f}, "
-        f"from {scores.min():.2f} to {scores.max():.2f}), mean length {means['length']:.0f}{success}"
+        f"{' '.join([str(config.env.id), *changes])}, {episodes} episodes: mean return {scores.mean():.2f} "
+        f"(std {scores.std():.2f}, from {scores.min():.2f} to {scores.max():.2f}), "
+        f"mean length {means['length']:.0f}{success}"
     )
 
 
-def _record(config: Config, agent: Agent, path: Path, overwrite: bool) -> None:
+def _record(config: Config, policy: Policy, path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise HarnessError(f"--video must end in .mp4 or .gif, not '{path.name}'.")
     if path.exists() and not overwrite:
@@ -63,14 +163,14 @@ def _record(config: Config, agent: Agent, path: Path, overwrite: bool) -> None:
     with contextlib.ExitStack() as stack:
         writers: list[Any] = []
 
-        def add_frame(player: Player) -> None:
-            if "rgb_array" not in player.env.metadata.get("render_modes", ()):
+        def add_frame(env: gym.Env) -> None:
+            if "rgb_array" not in env.metadata.get("render_modes", ()):
                 raise HarnessError(f"{config.env.id} cannot render to rgb_array, so it has no video.")
-            frame = np.asarray(player.env.render())
+            frame = np.asarray(env.render())
             frame = (frame * 255 if frame.dtype.kind == "f" else frame).astype(np.uint8)
             zoom = max(1, 160 // len(frame))
             if not writers:
-                fps = player.env.metadata.get("render_fps", 30)
+                fps = env.metadata.get("render_fps", 30)
                 options = (
                     {"duration": 1000 / fps}
                     if path.suffix.lower() == ".gif"
@@ -79,7 +179,7 @@ def _record(config: Config, agent: Agent, path: Path, overwrite: bool) -> None:
                 writers.append(stack.enter_context(imageio.get_writer(path, **options)))
             writers[0].append_data(frame.repeat(zoom, 0).repeat(zoom, 1))
 
-        evaluate(agent, config, 1, "command", add_frame, render=True)
+        _play(config, policy, 1, add_frame)
     print(f"Wrote {path}")
 
 
@@ -104,17 +204,17 @@ def collect(
     from harness import datasets
 
     noise = params.convert(noise, params.NonNegative, "--noise")
-    config, agent = _open(run, best, seed)
+    config, policy = _open(run, best, seed)
+    agent = policy._agent
     datasets.check_destination(out, layout, overwrite, agent.spec.observation_space)
     spec, env = agent.spec, dataclasses.replace(config.env, num=1, workers=0)
-    env_seed, noise_seed = np.random.SeedSequence([config.seed, 1 + len(PURPOSES)]).spawn(2)
+    env_seed, noise_seed = np.random.SeedSequence([config.seed, _COLLECTING]).spawn(2)
     random = RandomActions(spec.action_space, np.random.default_rng(noise_seed))
     actor = Actor(agent, 1, None, Backend(compile=steps >= _WORTH_COMPILING and compiler.available()))
     columns: Any = None
-    with (
-        private_global_random(config.seed),
-        contextlib.closing(EnvGroup(env, spec.observation_space, spec.action_space, env_seed)) as envs,
-    ):
+    unclipped = dataclasses.replace(env, reward_clip=None)  # whoever trains on the data clips it
+    with contextlib.closing(EnvGroup(unclipped, spec.observation_space, spec.action_space, env_seed)) as envs:
+        envs.set_statistics(0, policy._statistics, frozen=True)
         envs.reset()
         for t in range(steps):
             action = actor(envs.now.obs, envs.now.mask)

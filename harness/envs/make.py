@@ -9,14 +9,18 @@ import inspect
 import io
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from harness import plugins
+from harness import plugins, spaces
 from harness.config.schema import Env
+from harness.envs.layers import layers
+from harness.envs.randomness import private_global_random
+from harness.envs.wrappers import Copied, FrameStack
 from harness.errors import HarnessError, missing_extra, require, suggest
 
 # Suites that register their envs on demand: the ids' pattern, the module, the extra.
@@ -26,48 +30,216 @@ _SUITES = (
     (r"MiniGrid-|BabyAI-", "minigrid", "minigrid"),
     (r"Fetch|Hand|PointMaze|AntMaze|Adroit|FrankaKitchen", "gymnasium_robotics", "robotics"),
 )
+# Code that is known to keep to its own generator, and that a user does not edit.
+_STOCK = ("gymnasium.", "ale_py.", "minatar.", "harness.envs.")
+_REMEMBERING = (
+    gym.wrappers.FrameStackObservation,
+    gym.wrappers.DelayObservation,
+    gym.wrappers.MaxAndSkipObservation,
+)
+_LARGEST_STACK = 2**28  # bytes in one stacked observation
+_FROM_PYTHON = "python/"
+_functions: dict[str, Callable[..., gym.Env]] = {}
+
+
+@contextlib.contextmanager
+def env_function(function: Callable[..., gym.Env]) -> Iterator[str]:
+    """Gives an ``env.id`` that stands for a function which makes envs, while the block lasts."""
+    if isinstance(function, gym.Env) or not callable(function):
+        raise HarnessError(
+            f"env= takes a function that makes an env, as in env=lambda: MyEnv(), not {function}. "
+            "Training and evaluation each need copies of their own."
+        )
+    _arguments(function, {}, "env=")
+    with private_global_random(0), no_exit("env="):
+        first, second = _checked(function(), "env="), _checked(function(), "env=")
+    if first.unwrapped is second.unwrapped:
+        raise HarnessError(
+            "env= returned the same env twice. Make a new one inside the function, as in env=lambda: MyEnv()."
+        )
+    name = _FROM_PYTHON + getattr(first.unwrapped.spec, "id", type(first.unwrapped).__name__)
+    first.close()
+    second.close()
+    outer = dict(_functions)
+    _functions[name] = function
+    try:
+        yield name
+    finally:
+        _functions.clear()
+        _functions.update(outer)
+
+
+@contextlib.contextmanager
+def no_exit(who: str | None) -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as error:
+        raise exited(who, error) from error
+
+
+def exited(who: str | None, error: SystemExit) -> HarnessError:
+    fault = HarnessError(f"{who} called sys.exit({error.code!r}). An env ends an episode with `terminated`.")
+    fault.__cause__ = error
+    return fault
+
+
+def creator(config: Env) -> Callable[..., object]:
+    """The class or function that makes the env, before any wrappers."""
+    if config.id in _functions:
+        return _functions[config.id]
+    spec = _find(str(config.id))
+    if spec.entry_point is None:
+        raise HarnessError(f"{spec.id} is registered only as a vector env. Give its id an entry_point.")
+    with _explained(spec):
+        return spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point)
+
+
+def registered_limit(config: Env) -> int | None:
+    return None if config.id in _functions else _find(str(config.id)).max_episode_steps
+
+
+def is_stock(env: gym.Env) -> bool:
+    """Whether the env and its wrappers all come from Gymnasium, a well-known suite or this package."""
+    return all(type(layer).__module__.startswith(_STOCK) for layer in layers(env))
 
 
 def make_env(config: Env, render: bool = False) -> gym.Env:
-    spec = _find(str(config.id))
-    kwargs = {**config.kwargs, **({"render_mode": "rgb_array"} if render else {})}
-    bare = dataclasses.replace(spec, order_enforce=False)  # one wrapper less on every step
-    try:
-        creator = spec.entry_point if callable(spec.entry_point) else load_env_creator(str(spec.entry_point))
-        _check_call(creator, {**spec.kwargs, **config.kwargs}, f"env.kwargs of {spec.id}")
-        env = gym.make(bare, max_episode_steps=config.max_episode_steps, disable_env_checker=True, **kwargs)
-    except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-        for extra in ("box2d", "mujoco"):
-            if extra in str(spec.entry_point):
-                raise missing_extra(spec.id, extra) from error
-        raise HarnessError(f"{spec.id} cannot be made: {error}") from error
-    for entry in config.wrappers:
-        options = dict(entry) if isinstance(entry, dict) else {"_target_": entry}
-        if not isinstance(target := options.pop("_target_", None), str):
+    return make_layers(config, render)[0]
+
+
+def make_layers(config: Env, render: bool = False) -> tuple[gym.Env, int]:
+    """The env, and how many layers it had before ``env.wrappers``."""
+    with no_exit(config.id):
+        env = _from_function(config) if config.id in _functions else _from_registry(config, render)
+        made = len(layers(env))
+        for entry in config.wrappers:
+            env = _wrapped(env, entry)
+    for layer in layers(env):
+        if isinstance(layer, _REMEMBERING):
+            layer.env = Copied(layer.env)
+    for name in ("observation_space", "action_space"):
+        if not isinstance(space := getattr(env, name, None), gym.Space):
+            raise HarnessError(f"{config.id} needs an {name} from gymnasium.spaces, and has {space!r}.")
+    if config.frame_stack > 1:
+        if (size := config.frame_stack * spaces.nbytes(env.observation_space)) > _LARGEST_STACK:
             raise HarnessError(
-                f"env.wrappers: {entry} needs a _target_, as in {{_target_: module:Class, key: 1}}."
+                f"env.frame_stack={config.frame_stack} makes one observation {size / 2**20:,.0f} MiB, "
+                f"and the limit is {_LARGEST_STACK >> 20} MiB."
             )
-        wrapper = plugins.locate(
-            target if re.search("[.:]", target) else f"gymnasium.wrappers:{target}", "env.wrappers"
+        env = FrameStack(env, config.frame_stack, str(config.id))
+    return env, made
+
+
+def _from_function(config: Env) -> gym.Env:
+    function = _functions[str(config.id)]
+    env = function(**_arguments(function, config.kwargs, "env.kwargs"))
+    if not config.max_episode_steps:
+        return env
+    limits = [layer for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
+    for limit in limits:  # another one around it could only shorten episodes
+        limit._max_episode_steps = config.max_episode_steps
+    return env if limits else gym.wrappers.TimeLimit(env, config.max_episode_steps)
+
+
+def _from_registry(config: Env, render: bool) -> gym.Env:
+    spec, function = _find(str(config.id)), creator(config)
+    given = _arguments(function, {**spec.kwargs, **config.kwargs}, f"env.kwargs of {spec.id}")
+    kwargs = {key: given[key] for key in config.kwargs}
+    if render:
+        kwargs["render_mode"] = "rgb_array"
+        _arguments(function, given | kwargs, f"{spec.id} cannot render, so it has no video")
+    if isinstance(function, type) and not issubclass(function, gym.Env):
+        raise HarnessError(f"{spec.id} must be a subclass of gymnasium.Env, and {function} is not.")
+    bare = dataclasses.replace(spec, order_enforce=False)  # one wrapper less on every step
+    with _explained(spec), _refusals(function, f"{spec.id} cannot be made with env.kwargs={config.kwargs}"):
+        return gym.make(bare, max_episode_steps=config.max_episode_steps, disable_env_checker=True, **kwargs)
+
+
+@contextlib.contextmanager
+def _explained(spec: EnvSpec) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is out of date")  # said below, where it matters
+            yield
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        for extra in ("box2d", "mujoco"):
+            if extra in str(spec.entry_point) and isinstance(spec.entry_point, str):
+                raise missing_extra(spec.id, extra) from error
+        newest = _newest(spec.id)
+        hint = f" The newest version is env.id={newest}." if newest not in (None, spec.id) else ""
+        raise HarnessError(f"{spec.id} cannot be made: {str(error).rstrip('.')}.{hint}") from error
+
+
+@contextlib.contextmanager
+def _refusals(function: Callable[..., object], what: str) -> Iterator[None]:
+    """Stock code that raises was given bad arguments. The user's own code keeps its traceback."""
+    try:
+        yield
+    except (AssertionError, LookupError, TypeError, ValueError, AttributeError, gym.error.Error) as error:
+        stock = getattr(function, "__module__", "").startswith(_STOCK)
+        if not stock or isinstance(error, HarnessError | gym.error.DependencyNotInstalled):
+            raise
+        raise HarnessError(f"{what}: {type(error).__name__}: {error}") from error
+
+
+def _wrapped(env: gym.Env, entry: str | dict[str, Any]) -> gym.Env:
+    options = dict(entry) if isinstance(entry, dict) else {"_target_": entry}
+    if not isinstance(target := options.pop("_target_", None), str):
+        raise HarnessError(
+            f"env.wrappers: {entry} needs a _target_, as in {{_target_: module:Class, key: 1}}."
         )
-        _check_call(wrapper, options, f"env.wrappers: {target}", env)
-        with warnings.catch_warnings():  # a config has no way to write a bound as float32
-            warnings.filterwarnings("ignore", ".*precision lowered by casting")
-            env = wrapper(env, **options)
-    return gym.wrappers.FrameStackObservation(env, config.frame_stack) if config.frame_stack > 1 else env
+    what = f"env.wrappers: {target}"
+    wrapper = plugins.locate(
+        target if re.search("[.:]", target) else f"gymnasium.wrappers:{target}", "env.wrappers"
+    )
+    if not callable(wrapper):
+        raise HarnessError(f"{what} is not a wrapper class.")
+    options = _arguments(wrapper, options, what, env)
+    with warnings.catch_warnings(), _refusals(wrapper, what):
+        warnings.filterwarnings("ignore", ".*precision lowered by casting")  # a config has no float32
+        return _checked(wrapper(env, **options), what)
 
 
-def _check_call(function: Callable[..., object], kwargs: dict[str, Any], what: str, *args: object) -> None:
-    """Tell a mistyped argument apart from a TypeError inside the env, which keeps its traceback."""
+def _checked(env: object, what: str) -> gym.Env:
+    if not isinstance(env, gym.Env):
+        raise HarnessError(f"{what} must return one gymnasium.Env, not {type(env).__qualname__}.")
+    return env
+
+
+def _arguments(
+    function: Callable[..., object], kwargs: dict[str, Any], what: str, *args: object
+) -> dict[str, Any]:
+    """The arguments as the function wants them. A mistyped one is told apart from a TypeError inside it."""
     signature = inspect.signature(function)
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:
         unknown = next((key for key in kwargs if key not in signature.parameters), "")
         raise HarnessError(f"{what}: {error}. {suggest(unknown, signature.parameters)}") from error
+    return {key: _as_declared(value, signature.parameters.get(key)) for key, value in kwargs.items()}
+
+
+def _as_declared(value: object, parameter: inspect.Parameter | None) -> object:
+    """A config has only lists, where a parameter may want a tuple or an array."""
+    if not isinstance(value, list) or parameter is None:
+        return value
+    declared = f"{parameter.annotation} {type(parameter.default).__name__}".lower()
+    first = re.search("list|sequence|iterable|tuple|ndarray", declared)
+    if first and first[0] == "tuple":
+        return _tuples(value)
+    return np.array(value) if first and first[0] == "ndarray" else value
+
+
+def _tuples(value: object) -> object:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _find(env_id: str) -> EnvSpec:
+    if env_id.startswith(_FROM_PYTHON) and env_id not in gym.registry:
+        raise HarnessError(
+            f"{env_id} was made by a function given to harness.train(env=...). To resume the run, make that "
+            "call again. Commands need a registered env: env.id=ID, with plugins=FILE.py for your own."
+        )
     module, _, name = env_id.rpartition(":")
     if module:
         try:
@@ -86,10 +258,14 @@ def _find(env_id: str) -> EnvSpec:
                     imported.ALEInterface.setLoggerMode(imported.LoggerMode.Error)
     if name in gym.registry:
         return gym.registry[name]
-    stem = re.sub(r"-v\d+$", "", name).lower()
-    versions = [spec for spec in gym.registry.values() if re.sub(r"-v\d+$", "", spec.id).lower() == stem]
-    newest = max(versions, key=lambda spec: spec.version or 0, default=None)
-    hint = f"Did you mean '{newest.id}'?" if newest else suggest(name, gym.registry)
+    newest = _newest(name)
+    hint = f"Did you mean '{newest}'?" if newest else suggest(name, gym.registry)
     raise HarnessError(
         f"Unknown env '{name}'. {hint} For one from another package, write env.id=module:Id-v0."
     )
+
+
+def _newest(name: str) -> str | None:
+    stem = re.sub(r"-v\d+$", "", name).lower()
+    versions = [spec for spec in gym.registry.values() if re.sub(r"-v\d+$", "", spec.id).lower() == stem]
+    return max(versions, key=lambda spec: spec.version or 0).id if versions else None

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
+from harness.envs.make import exited
 from harness.errors import HarnessError
 
 STOP_SIGNALS = [
@@ -42,13 +43,22 @@ class Worker:
                 f"An env worker died with exit code {self._process.exitcode}. Try env.workers=0 to see why."
             ) from None
         if failure:
-            raise failure(value)
+            raise failure
         return value
 
     def close(self) -> None:
         self._pipe.close()
         self._process.join(2)
         self._process.kill()
+
+
+def portable(error: BaseException) -> Exception:
+    """An error that can cross to another process. Not every one pickles, and no traceback does."""
+    if isinstance(error, SystemExit):
+        error = exited("The env", error)
+    if isinstance(error, HarnessError):
+        return HarnessError(str(error))
+    return RuntimeError(f"{error!r} in an env worker:\n{''.join(traceback.format_exception(error))}")
 
 
 def _serve(build: Callable[[], Any], pipe: Connection, inherited: list[Connection]) -> None:
@@ -64,11 +74,9 @@ def _serve(build: Callable[[], Any], pipe: Connection, inherited: list[Connectio
             method, args = pipe.recv()
             try:
                 served = served or build()
-                reply: tuple[type[Exception] | None, object] = None, getattr(served, method)(*args)
-            except HarnessError as error:
-                reply = HarnessError, str(error)
-            except Exception as error:
-                reply = RuntimeError, f"{error!r} in an env worker:\n{traceback.format_exc()}"
+                reply: tuple[Exception | None, object] = None, getattr(served, method)(*args)
+            except (Exception, SystemExit) as error:
+                reply = portable(error), None
             pipe.send(reply)
     if served:
         served.close()

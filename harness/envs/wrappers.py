@@ -1,13 +1,18 @@
-"""Wrappers that the presets use."""
+"""Wrappers that the presets use, and the two that the harness adds itself."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any, SupportsFloat, cast
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict
+from gymnasium.vector.utils import batch_space
+
+from harness import spaces
+from harness.envs.reading import Observations
 
 
 class KeepEntries(gym.ObservationWrapper):
@@ -46,3 +51,34 @@ class MiniGridCodes(gym.Wrapper):
 
     def _planes(self, obs: dict[str, np.ndarray]) -> np.ndarray:
         return (obs["image"][..., self.channel] == self.code).astype(np.uint8)
+
+
+class Copied(gym.ObservationWrapper):
+    """Goes under a wrapper that remembers observations, since an env may write each into the same array."""
+
+    def observation(self, observation: Any) -> Any:
+        return copy.deepcopy(observation)
+
+
+class FrameStack(gym.Wrapper):
+    """The last ``size`` observations, oldest first. An episode's first one fills the stack."""
+
+    def __init__(self, env: gym.Env, size: int, who: str) -> None:
+        super().__init__(env)
+        self._frame, self._size = Observations(env.observation_space, who), size
+        self.observation_space = batch_space(env.observation_space, size)
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(**kwargs)
+        self._stacks = [np.empty((self._size, *leaf.shape), leaf.dtype) for _, leaf in self._frame.leaves]
+        self._frame.write(obs, self._stacks, 0)
+        for stack in self._stacks:
+            stack[1:] = stack[0]
+        return spaces.assemble(self.env.observation_space, iter(self._stacks)), info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self._stacks = [np.concatenate((stack[1:], stack[:1])) for stack in self._stacks]
+        self._frame.write(obs, self._stacks, -1)
+        stacked = spaces.assemble(self.env.observation_space, iter(self._stacks))
+        return stacked, reward, terminated, truncated, info

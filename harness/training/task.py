@@ -1,23 +1,193 @@
-"""What an env's transitions look like."""
+"""What a run learns of its env before the first step, from a spare copy."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import hashlib
+import itertools
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
 
 from harness import spaces
 from harness.buffers import Field, Spec
-from harness.config.schema import Config
-from harness.envs.make import make_env
+from harness.config.schema import Config, Env
+from harness.envs import layers, pickling
+from harness.envs.make import creator, is_stock, make_env
+from harness.envs.player import Player
+from harness.envs.randomness import private_global_random
+from harness.envs.reading import number, offered_mask
+from harness.envs.rewards import GoalReward, RewardPath, goal_function
+from harness.errors import Unsupported
+
+log = logging.getLogger("harness")
+
+_TRIED_STEPS = 12
+_SIMULATOR_BYTES = 4 << 20  # a guess, for an env whose state is out of Python's sight
+
+
+@dataclasses.dataclass
+class Task:
+    spec: Spec
+    threshold: float | None  # the return at which the env counts as solved
+    notes: list[str]
+    code: list[Any]  # the classes and functions that make the env
+    behaviour: str | None  # a digest of a few seeded steps of a user's env, where those repeat
+    bytes_per_env: int
+
+    @property
+    def modules(self) -> list[str]:
+        return sorted({name for each in self.code if (name := getattr(each, "__module__", None))})
+
+
+def inspect_task(config: Config) -> Task:
+    with contextlib.closing(Player(config.env)) as player:
+        env, notes = player.env, list[str]()
+        spec = _spec(config, env)
+        pickled = pickling.dumps(env)
+        size = 6 * spaces.nbytes(env.observation_space) + (4 * len(pickled) if pickled else _SIMULATOR_BYTES)
+        code = [creator(config.env), *map(type, layers.layers(env))]
+        task = Task(spec, getattr(env.spec, "reward_threshold", None), notes, code, None, size)
+        if layers.normalizers(env) and not layers.normalizes_last(env):
+            notes.append(
+                "A wrapper changes observations after NormalizeObservation, so a loaded policy cannot "
+                "normalise them itself: call policy.freeze(env) first."
+            )
+        with _faults_left_to_training():
+            if not is_stock(env):
+                task.behaviour = _behaviour(config.env, player, notes)
+            if isinstance(spec.compute_reward, GoalReward):
+                _check_goal_reward(player, spec.compute_reward)
+            if isinstance(env.action_space, spaces.DISCRETE) and not config.env.action_mask:
+                player.reset(0)
+                if offered := offered_mask(env, player.obs, player.info, config.env.frame_stack):
+                    notes.append(
+                        f"{config.env.id} gives {offered[0]}, which is not obeyed. env.action_mask=true obeys it."
+                    )
+    return task
 
 
 def env_spec(config: Config) -> tuple[Spec, float | None]:
-    with contextlib.closing(make_env(config.env)) as env:
-        fields = {}
-        if config.env.action_mask:
-            count = spaces.DiscreteActions(env.action_space, "env.action_mask").n
-            fields["action_mask"] = Field((count,), "bool", successor=True)
-        goal = {name: getattr(env.unwrapped, name, None) for name in ("compute_reward", "compute_terminated")}
-        train, stack = config.train, config.env.frame_stack
-        observations, actions = env.observation_space, env.action_space
-        spec = Spec(observations, actions, config.env.num, train.gamma, train.n_step, fields, stack, **goal)
-        return spec, getattr(env.spec, "reward_threshold", None)
+    task = inspect_task(config)
+    return task.spec, task.threshold
+
+
+def _spec(config: Config, env: gym.Env) -> Spec:
+    if not sum(math.prod(leaf.shape) for _, leaf in spaces.leaves(env.observation_space)):
+        raise Unsupported(
+            f"{config.env.id} shows nothing: its observation space is {env.observation_space}. "
+            "For a task with one state, use Discrete(1)."
+        )
+    fields, goal = {}, dict[str, Any]()
+    if config.env.action_mask:
+        count = spaces.DiscreteActions(env.action_space, "env.action_mask").n
+        fields["action_mask"] = Field((count,), "bool", successor=True)
+    if found := goal_function(env, "compute_reward"):
+        path = RewardPath(layers.layers(env)[found[0] :], config.env.reward_clip)
+        goal["compute_reward"] = GoalReward(found[1], path)
+    if found := goal_function(env, "compute_terminated"):
+        goal["compute_terminated"] = found[1]
+    train, observations, actions = config.train, env.observation_space, env.action_space
+    return Spec(
+        observations,
+        actions,
+        config.env.num,
+        train.gamma,
+        train.n_step,
+        fields,
+        config.env.frame_stack,
+        **goal,
+    )
+
+
+@contextlib.contextmanager
+def _faults_left_to_training() -> Iterator[None]:
+    """Training meets the same fault, and reports it with its step, in a run folder."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        log.debug(f"The spare env failed: {error!r}")
+
+
+def _behaviour(config: Env, player: Player, notes: list[str]) -> str | None:
+    """Also notes a wrapper of the user's that learns from episodes, since evaluation starts it afresh."""
+    first = _digest(player)
+    with contextlib.closing(Player(config)) as twin:
+        if _digest(twin) != first:
+            return None
+    if config.wrappers and not layers.running_state(player.env) and _digest(player) != first:
+        with contextlib.closing(Player(dataclasses.replace(config, wrappers=[], frame_stack=1))) as bare:
+            if _digest(bare) == _digest(bare):
+                notes.append(
+                    "A wrapper in env.wrappers carries state from one episode to the next. Evaluation and the "
+                    "saved policy start without it. To normalise observations, use agent.normalize=true."
+                )
+    return first
+
+
+def _digest(player: Player) -> str:
+    player.reset(0)
+    digest = hashlib.sha256()
+    # Four digits, so that another CPU's rounding is not taken for another env.
+    spaces.tree_map(
+        lambda value: digest.update(
+            " ".join(f"{x:.4g}" for x in np.ravel(value)[:4096].astype(float)).encode()
+        ),
+        tuple(player.wander(_TRIED_STEPS, 0)),
+    )
+    return digest.hexdigest()[:16]
+
+
+def _check_goal_reward(player: Player, reward: GoalReward) -> None:
+    """Look for a wrapper whose steps do not pay what ``compute_reward`` says, where the env's own do."""
+    found, stack = goal_function(player.env, "compute_reward"), layers.layers(player.env)
+    outer = [type(layer) for layer in stack[found[0] :]] if found else []
+    suspects = [cls.__name__ for cls in outer if cls not in (gym.wrappers.TimeLimit, layers.FrameStack)]
+    if not found or not suspects or reward.obstacle:
+        return
+    tap, clip = layers.Tap.on(stack[found[0] - 1]), player.config.reward_clip or math.inf
+
+    def pays(function: Callable[..., Any], obs: Any, paid: float | None, frames: int) -> bool:
+        goals = [obs[key][-1] if frames > 1 else obs[key] for key in ("achieved_goal", "desired_goal")]
+        return math.isclose(number(function(*goals, player.info)) or 0, paid or 0, rel_tol=1e-4, abs_tol=1e-5)
+
+    player.reset(0)
+    for action in player.random_actions(4 * _TRIED_STEPS, 0):
+        paid, _, _, over = player.step(action)
+        inside = pays(reward.function, tap.last[0], number(tap.last[1]), 1)
+        if inside and not pays(reward, player.obs, min(max(paid, -clip), clip), player.config.frame_stack):
+            reward.obstacle = f"{' or '.join(suspects)} changes rewards or goals"
+            return
+        if over:
+            player.reset(player.seed + 1)
+
+
+def dataset_rewards(config: Config, recorded: Sequence[object]) -> Callable[[np.ndarray], np.ndarray]:
+    """What becomes of the rewards of a dataset that was collected under the ``recorded`` wrappers."""
+    given = config.env.wrappers if config.env.id else []
+    same = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(given, recorded, strict=False))))
+    if same == len(given):
+        return RewardPath([], config.env.reward_clip)
+    inner = dataclasses.replace(config.env, wrappers=given[:same], frame_stack=1)
+    with private_global_random(0), contextlib.closing(make_env(inner)) as env:
+        depth = len(layers.layers(env))
+        with contextlib.closing(make_env(config.env)) as env:
+            wrappers = layers.layers(env)[depth:]
+    path = RewardPath(wrappers, config.env.reward_clip)
+    unknown = [
+        type(layer).__name__
+        for layer in wrappers
+        if not isinstance(layer, gym.RewardWrapper)
+        and not layers.passes_rewards(layer)
+        and not type(layer).__module__.startswith(("gymnasium.", "harness."))
+    ]
+    for name in [*path.skipped, *unknown]:
+        log.warning(
+            f"The dataset's rewards do not go through {name}, as the env's do. Only a RewardWrapper's can."
+        )
+    return path

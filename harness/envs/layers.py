@@ -1,0 +1,140 @@
+"""What an env's wrappers do to it: the rewards that they change, and the statistics that they keep."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import wrappers
+
+from harness.envs.reading import number
+from harness.envs.wrappers import Copied, FrameStack
+
+Statistics = Mapping[str, np.ndarray]  # a run's arrays named "env/...", which are saved with its policy
+
+_STACKS = (FrameStack, wrappers.FrameStackObservation)
+_PASSING = (gym.Wrapper.step, gym.ObservationWrapper.step, gym.ActionWrapper.step)
+_FOR_LEARNING = (wrappers.NormalizeReward, wrappers.TransformReward)  # ClipReward is a TransformReward
+
+
+def layers(env: gym.Env) -> list[Any]:
+    """The bare env, and then each wrapper around it."""
+    inner = layers(env.env) if isinstance(env, gym.Wrapper) else []
+    return inner if isinstance(env, Copied) else [*inner, env]
+
+
+def time_limit(env: gym.Env) -> int | None:
+    """The most steps that an episode takes. A wrapper that repeats actions makes it fewer."""
+    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
+    return min(limits, default=None)
+
+
+def passes_rewards(layer: gym.Env) -> bool:
+    """Whether a wrapper is sure to leave rewards and the ends of episodes as they are."""
+    return type(layer).step in _PASSING or isinstance(layer, _STACKS)
+
+
+def task_depth(env: gym.Env, made: int) -> int:
+    """How many layers pay the task's own reward, of which ``made`` came before ``env.wrappers``."""
+    stack = layers(env)
+    # A wrapper with a compute_reward of its own sets another task.
+    depth = max([made, *(i + 1 for i, layer in enumerate(stack) if hasattr(type(layer), "compute_reward"))])
+    return min([depth, *(i for i, layer in enumerate(stack) if isinstance(layer, _FOR_LEARNING))])
+
+
+class Tap:
+    """Takes the place of a layer's ``step``, and sums what that layer pays.
+
+    It is no wrapper, since the next one may expect its ``env`` to be this very object.
+    """
+
+    def __init__(self, layer: gym.Env) -> None:
+        self._layer, self._own_step = layer, vars(layer).get("step")
+        self.total, self.ended = 0.0, False  # the total is NaN where rewards are not single numbers
+        vars(layer)["step"] = self
+
+    @classmethod
+    def on(cls, layer: gym.Env) -> Tap:
+        step = vars(layer).get("step")
+        return step if isinstance(step, Tap) else cls(layer)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        total = self.total  # read first, since a step may call itself for an opponent's move
+        if self._own_step:
+            self.last = self._own_step(*args, **kwargs)
+        else:
+            self.last = type(self._layer).step(self._layer, *args, **kwargs)
+        if len(self.last) == 5:
+            reward = number(self.last[1])
+            self.total = math.nan if reward is None else total + reward
+            self.ended = bool(self.last[2] or self.last[3])
+        return self.last
+
+
+def taps(env: gym.Env, depth: int) -> list[Tap]:
+    """A tap under each wrapper that might change the task, from the first ``depth`` layers outwards."""
+    stack = layers(env)
+    return [Tap.on(stack[i - 1]) for i in range(depth, len(stack)) if not passes_rewards(stack[i])]
+
+
+def running_state(env: gym.Env) -> list[tuple[Any, str]]:
+    """The objects and attributes in which normalising wrappers carry statistics from episode to episode."""
+    places = []
+    for layer in layers(env):
+        for moments in filter(None, map(vars(layer).get, ("obs_rms", "return_rms"))):
+            places += [(moments, name) for name in ("mean", "var", "count") if hasattr(moments, name)]
+        if isinstance(layer, wrappers.NormalizeReward):
+            places.append((layer, "discounted_reward"))
+    return places
+
+
+def normalizers(env: gym.Env) -> list[wrappers.NormalizeObservation]:
+    return [layer for layer in layers(env) if isinstance(layer, wrappers.NormalizeObservation)]
+
+
+def statistics(env: gym.Env) -> dict[str, np.ndarray]:
+    found = {}
+    for i, layer in enumerate(normalizers(env)):
+        values = {**vars(layer.obs_rms), "epsilon": layer.epsilon}
+        found |= {f"env/normalize/{i}/{name}": np.array(value) for name, value in values.items()}
+    if found:
+        found["env/normalize/last"] = np.array(normalizes_last(env))
+    return found
+
+
+def normalizes_last(env: gym.Env) -> bool:
+    """Whether nothing changes observations after the first normaliser, so that a policy can do its work."""
+    stack = layers(env)
+    return all(
+        isinstance(layer, FrameStack)
+        or not (isinstance(layer, gym.ObservationWrapper) or layer._observation_space is not None)
+        for layer in stack[stack.index(normalizers(env)[0]) + 1 :]
+    )
+
+
+def pooled(copies: Sequence[Statistics]) -> dict[str, np.ndarray]:
+    """The statistics of all that several copies of an env have seen."""
+    result = dict(copies[0])
+    for name in [key.removesuffix("count") for key in result if key.endswith("/count")]:
+        count, mean, var = (
+            np.array([c[name + key] for c in copies], float) for key in ("count", "mean", "var")
+        )
+        centre = np.average(mean, 0, count)
+        spread = np.average(var + (mean - centre) ** 2, 0, count)
+        for key, value in {"count": count.mean(), "mean": centre, "var": spread}.items():
+            result[name + key] = np.array(value, result[name + key].dtype)
+    return result
+
+
+def set_statistics(env: gym.Env, arrays: Statistics, frozen: bool) -> bool:
+    """Give each normaliser its statistics. False if those of one are missing, or of another shape."""
+    for i, layer in enumerate(normalizers(env)):
+        name = f"env/normalize/{i}/"
+        if name + "mean" not in arrays or arrays[name + "mean"].shape != layer.obs_rms.mean.shape:
+            return False
+        layer.obs_rms.mean, layer.obs_rms.var = arrays[name + "mean"], arrays[name + "var"]
+        layer.obs_rms.count, layer.update_running_mean = float(arrays[name + "count"]), not frozen
+    return True

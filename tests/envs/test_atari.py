@@ -1,0 +1,38 @@
+import pickle
+
+import numpy as np
+from quirks import group
+
+from harness.config.schema import Env
+from harness.envs.player import Player
+
+KEYS = {
+    "kwargs": {"frameskip": 1},
+    "wrappers": [{"_target_": "AtariPreprocessing", "terminal_on_life_loss": True}],
+}
+
+
+def test_a_lost_life_ends_the_learners_episode_and_not_the_game(monkeypatch):
+    envs, rng = group("ALE/Breakout-v5", **KEYS), np.random.default_rng(0)
+    envs.reset()
+    loads = []
+    monkeypatch.setattr(type(envs.first_env().unwrapped), "load_game", lambda _: loads.append(1))
+    lives = steps = 0
+    while not (ended := envs.step(rng.integers(4, size=1))):
+        assert np.array_equal(envs.now.obs, envs.after.obs)
+        lives, steps = lives + envs.terminated[0], steps + 1
+    assert (lives, ended[0][1].length, ended[0][1].remarks, loads) == (4, steps + 1, (), [])
+    monkeypatch.undo()
+
+    # The second game had no seeded reset, and its sticky actions must still replay.
+    for _ in range(40):
+        envs.step(rng.integers(4, size=1))
+    judge = Player(Env("ALE/Breakout-v5", **KEYS), judging=True)
+    assert judge.restore(pickle.loads(pickle.dumps(envs.snapshot()))[0][0], True)
+    over = False
+    while not over:
+        action = rng.integers(4, size=1)
+        envs.step(action)
+        _, terminated, _, over = judge.step(int(action[0]))
+        assert np.array_equal(judge.obs, envs.after.obs[0])
+        assert terminated == over
