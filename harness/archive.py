@@ -93,8 +93,8 @@ class Reader:
         self.path, self.kind = path, kind
         if not path.is_file():
             raise HarnessError(f"There is no {kind} file at {path}.")
-        with self.parsing():
-            self._bundle = zipfile.ZipFile(path)
+        with self.parsing(), contextlib.ExitStack() as on_failure:  # Windows cannot set aside an open file
+            self._bundle = on_failure.enter_context(zipfile.ZipFile(path))
             if any(item.compress_type != zipfile.ZIP_STORED for item in self._bundle.infolist()):
                 raise ValueError("it is compressed")
             self.meta: dict[str, Any] = json.loads(self._bundle.read("meta.json"))
@@ -103,6 +103,7 @@ class Reader:
             check_version(kind, self.meta["version"], path)
             if bad := self._bundle.testzip():
                 raise ValueError(f"the checksum of {bad} is wrong")
+            on_failure.pop_all()
         self.names = [name.removesuffix(".npy") for name in self._bundle.namelist() if name.endswith(".npy")]
 
     def __enter__(self) -> Reader:

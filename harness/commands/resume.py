@@ -5,11 +5,17 @@ from harness.config.schema import Job
 from harness.runs.folder import RunFolder
 
 
-def resume(parser: Parser) -> None:
+def resume(parser: Parser) -> int:
     parser.add_argument("run", type=Path, metavar="RUN")
     parser.add_overrides("steps=N extends the run")
     args = parser.parse()
-    config = RunFolder.existing(args.run).config(overrides(args.overrides))
+    changes = overrides(args.overrides)
+    group = next((each for each in map(RunFolder, sorted(args.run.expanduser().glob("seed-*"))) if each.used), None)
+    if group and not RunFolder(args.run).used and (seeds := group.summary().get("group")):
+        config = group.config(seeds | changes)
+        config.run_dir = str(args.run)
+    else:
+        config = RunFolder.existing(args.run).config(changes)
     from harness.runs.job import run
 
-    run(Job(config, args.overrides))
+    return int(run(Job(config, args.overrides))["status"] != "finished")

@@ -1,12 +1,9 @@
-"""Compiles a function of tensors with AOTInductor, and caches the result on disk.
-
-The key is the list of torch calls that the function makes. It changes when the code would, a plugin's
-included, and finding it needs none of the compiler's slow imports.
-"""
+"""Compiles a function of tensors with AOTInductor, and caches the result on disk."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import inspect
 import logging
@@ -17,28 +14,22 @@ import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from filelock import FileLock
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from harness import archive
 from harness.compute import rewrites
-
-_READS_DATA = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__"}
-
-
-class CannotCompile(Exception):
-    pass
+from harness.compute.signature import CannotCompile, brief
 
 
 def available() -> bool:
-    default = "clang++" if platform.system() == "Darwin" else "g++"
+    default = {"Darwin": "clang++", "Windows": "cl"}.get(platform.system(), "g++")
     return shutil.which(os.environ.get("CXX", default)) is not None
 
 
+@functools.cache
 def cpu() -> dict[str, str]:
     """The CPU's model and features. Compiled code is built for them, and rounding depends on them."""
     info = Path("/proc/cpuinfo")
@@ -55,74 +46,16 @@ def cache_folder() -> Path:
     return Path(os.environ.get("HARNESS_CACHE") or home / "replay-harness")
 
 
-class _Recorder(TorchFunctionMode):
-    def __init__(self, arguments: Sequence[Tensor], forbidden: Sequence[Tensor]) -> None:
-        super().__init__()
-        self.tensors = {
-            id(tensor): (i, tensor) for i, tensor in enumerate(arguments)
-        }  # held, so ids stay unique
-        self.forbidden = {id(tensor) for tensor in forbidden}
-        self.lines = [repr([(tensor.dtype, tensor.shape) for tensor in arguments])]
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(getattr(func, "__self__", None), "__name__", "") + getattr(func, "__name__", "")
-        if name in _READS_DATA:
-            raise CannotCompile(f"it reads a tensor's value in Python ({name})")
-        self.lines.append(f"{getattr(func, '__module__', '')}.{name}{self._describe([args, kwargs or {}])}")
-        result = func(*args, **kwargs or {})
-        for item in result if isinstance(result, tuple | list) else [result]:
-            if isinstance(item, Tensor):
-                self.tensors.setdefault(id(item), (len(self.tensors), item))
-        return result
-
-    def _describe(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._describe(item) for key, item in value.items()}
-        if isinstance(value, tuple | list):
-            return [self._describe(item) for item in value]
-        if isinstance(value, Tensor):
-            if id(value) in self.tensors:
-                return f"t{self.tensors[id(value)][0]}"
-            if id(value) in self.forbidden:
-                raise CannotCompile("it reaches the state other than as state[NAME]")
-            value = value.detach().numpy()  # a constant, which is compiled in
-        if hasattr(value, "tobytes"):
-            return value.dtype, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
-        return value
-
-
-def _key(
-    function: Callable[..., Any], tensors: Sequence[Tensor], forbidden: Sequence[Tensor], source: str
-) -> str:
-    def calls() -> list[str]:
-        copies = [tensor.clone() for tensor in tensors]
-        with _Recorder(copies, forbidden) as recorder:
-            function(*copies)
-        return recorder.lines
-
-    with torch.random.fork_rng([]):
-        before = torch.get_rng_state()
-        first, second = calls(), calls()
-        if not torch.equal(before, torch.get_rng_state()):
-            raise CannotCompile("it draws from torch's generator, not from context.uniform or context.normal")
-    if first != second:
-        raise CannotCompile("it does something else on each call")
-    setting = [
-        torch.__version__,
-        torch.get_num_threads(),
-        cpu(),
-        platform.libc_ver(),
-        inspect.getsource(rewrites),
-        source,
-    ]
-    return hashlib.sha256(repr([first, setting]).encode()).hexdigest()[:32]
+def _key(identity: object) -> str:
+    setting = [torch.__version__, torch.get_num_threads(), cpu(), platform.libc_ver()]
+    return hashlib.sha256(repr([identity, setting, inspect.getsource(rewrites)]).encode()).hexdigest()[:32]
 
 
 def load(
-    function: Callable[..., Any], tensors: Sequence[Tensor], forbidden: Sequence[Tensor], source: str
-) -> Callable[[list[Tensor]], Any]:
-    """``function`` as native code for a list like ``tensors``. It must not close over ``forbidden``."""
-    key = _key(function, tensors, forbidden, source)
+    identity: object, make: Callable[[], Callable[..., object]], tensors: Sequence[Tensor]
+) -> Callable[[list[Tensor]], object]:
+    """Native code for a list like ``tensors``. ``make`` gives the function, if ``identity`` is not cached."""
+    key = _key(identity)
     try:
         folder = cache_folder()
         folder.mkdir(parents=True, exist_ok=True)
@@ -133,24 +66,20 @@ def load(
                     break
                 entry.unlink()
             else:
-                package = _build(function, tensors)
+                package = _build(make, tensors)
                 entry = folder / f"{key}-{_checksum(package)}.pt2"
                 with archive.atomic(entry) as file:
                     file.write(package)
             return torch._C._aoti.AOTIModelPackageLoader(str(entry), "model", True, 1, -1).run
     except (OSError, RuntimeError, TypeError) as error:
-        raise CannotCompile(f"its cache cannot be used ({_brief(error)}); HARNESS_CACHE moves it") from error
+        raise CannotCompile(f"its cache cannot be used ({brief(error)}); HARNESS_CACHE moves it") from error
 
 
 def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:160]}"
-
-
-def _build(function: Callable[..., Any], tensors: Sequence[Tensor]) -> bytes:
+def _build(make: Callable[[], Callable[..., object]], tensors: Sequence[Tensor]) -> bytes:
     from torch._inductor import aoti_compile_and_package
     from torch._inductor.utils import fresh_cache
 
@@ -159,9 +88,9 @@ def _build(function: Callable[..., Any], tensors: Sequence[Tensor]) -> bytes:
         warnings.simplefilter("ignore")
         example = tuple(tensor.clone() for tensor in tensors)
         try:
-            graph = rewrites.trace(function, example)
+            graph = rewrites.trace(make(), example)
         except Exception as error:
-            raise CannotCompile(f"it does not trace ({_brief(error)})") from error
+            raise CannotCompile(f"it does not trace ({brief(error)})") from error
         # Inductor keeps files of its own, which a kill can tear. The second try starts without them.
         package = Path(scratch, "code.pt2")
         for inductor_cache in (contextlib.nullcontext, fresh_cache):
@@ -174,4 +103,4 @@ def _build(function: Callable[..., Any], tensors: Sequence[Tensor]) -> bytes:
                 return package.read_bytes()
             except Exception as error:
                 failure = error
-        raise CannotCompile(f"the compiler failed ({_brief(failure)})") from failure
+        raise CannotCompile(f"the compiler failed ({brief(failure)})") from failure

@@ -21,12 +21,24 @@ _NARROW = 16  # columns
 
 
 def trace(function: Callable[..., Any], example: Sequence[Tensor]) -> Any:
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    products: Any = {aten.mm.default: _mm, aten.addmm.default: _addmm}
-    module = make_fx(function, products, tracing_mode="fake", _allow_non_fake_inputs=True)(*example)
+    module = _graph(
+        function, example, {aten.mm.default: _mm, aten.addmm.default: _addmm, aten.bmm.default: _bmm}
+    )
     _store_before_broadcast(module)
     return module
+
+
+def without_autograd(function: Callable[..., list[Tensor]], example: Sequence[Tensor]) -> Any:
+    """The same function as plain operators, none of which writes to its argument."""
+    return _graph(torch.func.functionalize(_graph(function, example, {})), example, {})
+
+
+def _graph(function: Callable[..., Any], example: Sequence[Tensor], replaced: dict[Any, Any]) -> Any:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(
+        lambda *tensors: function(*tensors), replaced, tracing_mode="fake", _allow_non_fake_inputs=True
+    )(*example)
 
 
 def _mm(a: Tensor, b: Tensor) -> Any:
@@ -35,6 +47,16 @@ def _mm(a: Tensor, b: Tensor) -> Any:
         return (a.unsqueeze(1) * b.t().unsqueeze(0)).sum(2)
     if 1 < columns < min(rows, _NARROW):  # MKL takes up to five times as long as for the transpose
         return (b.t() @ a.t()).t().contiguous()
+    return NotImplemented
+
+
+def _bmm(a: Tensor, b: Tensor) -> Any:
+    """The products of several seeds, by the same rules."""
+    rows, columns = a.shape[1], b.shape[2]
+    if rows == 1 or rows * a.shape[2] * columns <= _SMALL_PRODUCT:
+        return (a.unsqueeze(2) * b.mT.unsqueeze(1)).sum(3)
+    if 1 < columns < min(rows, _NARROW):
+        return (b.mT @ a.mT).mT.contiguous()
     return NotImplemented
 
 

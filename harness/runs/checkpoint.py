@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,23 +22,6 @@ from harness.training.callbacks import Callback, Run
 log = logging.getLogger("harness")
 
 
-class Checkpoints(Callback):
-    """Saves the run, its last policy and its summary. It comes last, after the work that it records."""
-
-    def __init__(self, config: Config, folder: RunFolder) -> None:
-        self.every, self._config, self._folder = config.checkpoint.every, config, folder
-
-    def __call__(self, run: Run) -> None:
-        run._flush()
-        self.save(run)
-
-    def save(self, run: Run) -> None:
-        weights, parts, path = run._weights(), run._parts, self._folder.path
-        _write(path, run.step, run._state(), parts.buffers, self._config.checkpoint.keep)
-        policy.save(path / POLICIES["last"], self._config.agent, parts.spec, weights)
-        self._folder.update_summary(**run._summary())
-
-
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -47,9 +31,19 @@ def _listed(run: Path) -> list[Path]:
     return sorted((run / "checkpoints").glob("step-" + "[0-9]" * 12))
 
 
-def _write(run: Path, step: int, state: dict[str, Any], buffers: dict[str, Buffer], keep: int) -> None:
+def write(folder: Path, state: Mapping[str, Any], buffers: Mapping[str, Buffer]) -> None:
+    for name, buffer in buffers.items():
+        buffer.save(folder / f"{name}.npz")
+    digests = {}
+    for file in folder.iterdir():
+        archive.sync(file)
+        digests[file.name] = _digest(file)
     arrays = {key: value for key, value in state.items() if isinstance(value, np.ndarray)}
     values = {key: value for key, value in state.items() if key not in arrays}
+    archive.write(folder / "state.npz", "checkpoint", {"values": values, "sha256": digests}, arrays)
+
+
+def save(run: Path, step: int, state: dict[str, Any], buffers: dict[str, Buffer], keep: int) -> None:
     root = run / "checkpoints"
     final, partial = root / f"step-{step:012d}", root / ".partial"
     if final.exists():  # no step was taken since
@@ -57,13 +51,7 @@ def _write(run: Path, step: int, state: dict[str, Any], buffers: dict[str, Buffe
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     try:
-        for name, buffer in buffers.items():
-            buffer.save(partial / f"{name}.npz")
-        digests = {}
-        for file in partial.iterdir():
-            archive.sync(file)
-            digests[file.name] = _digest(file)
-        archive.write(partial / "state.npz", "checkpoint", {"values": values, "sha256": digests}, arrays)
+        write(partial, state, buffers)
         partial.rename(final)
         archive.sync(root)
         for old in _listed(run)[:-keep]:

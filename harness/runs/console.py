@@ -5,11 +5,18 @@ from __future__ import annotations
 import contextlib
 import datetime
 import logging
+import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import rich
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
 
 log = logging.getLogger("harness")
 
@@ -17,17 +24,21 @@ _SHOWN = {"train/return": "return", "eval/return": "eval", "train/loss": "loss"}
 
 
 class Display(logging.Handler):
-    """Takes the ``harness`` logger's lines while entered. A quiet one only writes the file."""
+    """Takes the ``harness`` logger's lines while entered. A quiet one only writes the runs' ``run.log``."""
 
     def __init__(self, quiet: bool) -> None:
         super().__init__()
         self._quiet = quiet
-        self._path: Path | None = None
-        self._early: list[str] = []  # lines from before the run was accepted
-        self._live: Any = None
+        self._folders: list[Path] = []
+        self._about: Path | None = None  # the run that lines are about, or None for all
+        self._lines: dict[tuple[Path | None, str], str] = {}  # (about, text) -> its line in a file
+        self._said: set[str] = set()  # every seed says much the same
+        self._live: Live | None = None
+        self._cell: Any = None  # a notebook's output
         self._position: Callable[[], tuple[int, int, float]] = lambda: (0, 1, 0.0)
-        self._latest: dict[str, float] = {}
-        self._compiling, self._last_line = "", time.monotonic()
+        self._latest: dict[str, dict[Path, float]] = {}
+        self._compiling, self._evaluated, self._seeds = "", False, 1
+        self._last_line = self._last_drawn = time.monotonic()
 
     def __enter__(self) -> Display:
         self._before = log.level, log.propagate
@@ -42,59 +53,78 @@ class Display(logging.Handler):
         log.setLevel(self._before[0])
         log.propagate = self._before[1]
 
-    def write_to(self, path: Path) -> None:
-        self._path = path
-        self._flush()
+    @contextlib.contextmanager
+    def about(self, folder: Path) -> Iterator[None]:
+        self._about = folder
+        try:
+            yield
+        finally:
+            self._about = None
 
-    def _flush(self) -> None:
-        if path := self._path:
-            lines, self._early = self._early, []
-            with (
-                contextlib.suppress(OSError),
-                path.open("a", encoding="utf-8", errors="backslashreplace") as file,
-            ):  # a full disk
-                file.writelines(lines)
+    def write_to(self, folder: Path) -> None:
+        """The run has been accepted: give it what was said so far, and all that follows."""
+        self._folders.append(folder)
+        _append(folder, [line for (about, _), line in self._lines.items() if about in (None, folder)])
 
     def emit(self, record: logging.LogRecord) -> None:
         text, where = record.getMessage(), getattr(record, "where", "")
-        self._early.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
-        self._flush()
-        if self._quiet or where == "file" or (where == "plain" and self._live):
+        if (self._about, text) in self._lines:
             return
+        line = self._lines[self._about, text] = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n"
+        for folder in self._folders:
+            if self._about in (None, folder):
+                _append(folder, [line])
+        if self._quiet or where == "file" or text in self._said or (where == "plain" and (self._live or self._cell)):
+            return
+        self._said.add(text)
         if self._live:
             self._live.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
             with contextlib.suppress(BrokenPipeError):  # `| head` must not end a run
                 print(text, flush=True)
 
-    def follow(self, position: Callable[[], tuple[int, int, float]]) -> None:
-        """``position`` gives the step, the last step and the speed. The bar polls it from its own thread."""
-        self._position = position
-        if not self._quiet and sys.stdout.isatty():
-            from rich.live import Live
-            from rich.spinner import Spinner
+    def follow(self, position: Callable[[], tuple[int, int, float]], seeds: int) -> None:
+        """``position`` gives the step, the last step and one seed's speed. A terminal's bar polls it."""
+        self._position, self._seeds = position, seeds
+        if self._quiet:
+            return
+        if rich.get_console().is_jupyter:
+            from IPython.display import display
 
+            self._cell = display(self._html(), raw=True, display_id=True)
+        elif sys.stdout.isatty():
             self._spinner = Spinner("dots")
             self._live = Live(get_renderable=self._bar, refresh_per_second=4, transient=True)
             self._live.start()
 
     def hide_bar(self) -> None:
+        self._redraw()
         if self._live:
             self._live.stop()
-            self._live = None
+        self._live = self._cell = None
 
     def _status(self) -> str:
         step, end, speed = self._position()
         left = datetime.timedelta(seconds=round(max(end - step, 0) / speed)) if speed else "?"
         values = "".join(
-            f"  {name} {self._latest[tag]:.4g}" for tag, name in _SHOWN.items() if tag in self._latest
+            f"  {name} {statistics.fmean(list(self._latest[tag].values())):.4g}"
+            for tag, name in _SHOWN.items()
+            if self._latest.get(tag)
         )
-        return f"{step:,}/{end:,}{values}  {speed:,.0f} steps/s  {left} left"
+        values += f" (means of {self._seeds} seeds)" if values and self._seeds > 1 else ""
+        return f"{step:,}/{end:,}{values}  {speed * self._seeds:,.0f} steps/s  {left} left"
 
-    def _bar(self) -> Any:
-        from rich.progress_bar import ProgressBar
-        from rich.table import Table
+    def _html(self) -> dict[str, str]:
+        step, end, _ = self._position()
+        text = f"Compiling {self._compiling}" if self._compiling else self._status()
+        return {"text/html": f'<progress value="{step}" max="{end}"></progress> {text}', "text/plain": text}
 
+    def _redraw(self) -> None:
+        if self._cell:
+            self._last_drawn = time.monotonic()
+            self._cell.update(self._html(), raw=True)
+
+    def _bar(self) -> Spinner | Table:
         if self._compiling:
             self._spinner.update(
                 text=f"Compiling {self._compiling} (once; later runs load it from the cache)"
@@ -108,14 +138,31 @@ class Display(logging.Handler):
     @contextlib.contextmanager
     def compiling(self, name: str) -> Iterator[None]:
         self._compiling = name
+        self._redraw()
         log.info(f"Compiling {name}, or loading it from the cache.", extra={"where": "plain"})
         try:
             yield
         finally:
             self._compiling = ""
 
-    def show(self, row: dict[str, float]) -> None:
-        self._latest |= {tag: row[tag] for tag in _SHOWN if tag in row}
-        if "eval/return" in row or time.monotonic() - self._last_line > 10:
-            self._last_line = time.monotonic()
+    def show(self, folder: Path, row: Mapping[str, float]) -> None:
+        for tag in _SHOWN.keys() & row.keys():
+            self._latest.setdefault(tag, {})[folder] = row[tag]
+        self._evaluated |= "eval/return" in row
+
+    def report(self) -> None:
+        """Every seed has logged this step."""
+        now = time.monotonic()
+        if now - self._last_drawn > 0.25:
+            self._redraw()
+        if self._evaluated or now - self._last_line > 10:
+            self._last_line, self._evaluated = now, False
             log.info(self._status(), extra={"where": "plain"})
+
+
+def _append(folder: Path, lines: list[str]) -> None:
+    with (
+        contextlib.suppress(OSError),  # a full disk, which the run's other writes report
+        (folder / "run.log").open("a", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        file.writelines(lines)

@@ -26,10 +26,16 @@ _FREE = (
     "device",
     "checkpoint.",
     "env.workers",
+    "env.engine",
     "buffer.directory",
     "dataset.path",
     "dataset.download",
+    "dataset.buffer.directory",
+    "callbacks",
+    "stop.",
+    "log.info",
 )
+_RECORDED = ".config.yaml"  # a second copy, by which an edit of the first shows
 
 
 def new_folder(label: str) -> Path:
@@ -100,9 +106,9 @@ class RunFolder:
             file.write(text.encode() + b"\n")
         return dict(json.loads(text))
 
-    def raw_config(self) -> dict[str, Any]:
+    def raw_config(self, name: str = "config.yaml") -> dict[str, Any]:
         self.summary()  # refuses a newer format
-        path = self.path / "config.yaml"
+        path = self.path / name
         try:
             # OmegaConf's loader reads 1e-3 as a number, as people expect and plain YAML does not.
             from omegaconf._utils import get_yaml_loader
@@ -141,24 +147,25 @@ class RunFolder:
                     f"{self.path} is not a run folder, but holds {taken.name}. Use another run_dir."
                 )
 
-    def check_same(self, config: Config) -> None:
-        """Refuse a config that is not the recorded one, or that one made longer."""
-        raw = self.raw_config()
-        with contextlib.suppress(HarnessError):  # fills in keys that came with a later release
-            raw = params.plain(checked(raw))
-        old, new = flatten(raw), flatten(params.plain(config))
-        keys = [key for key in {**old, **new} if old.get(key) != new.get(key) and not key.startswith(_FREE)]
-        keys = [key for key in keys if key != "steps" or new[key] < old[key]]
-        if keys:
-            lines = "".join(f"\n  {key}: {old.get(key)} there, {new.get(key)} here" for key in keys)
-            raise HarnessError(
-                f"{self.path} holds a run with another config. Use another run_dir, or match it:{lines}"
-            )
+    def check_same(self, config: Config) -> dict[str, Any]:
+        """Refuse a config that is not the recorded one, or that one made longer. Returns the recorded one."""
+        old, fix = self._trained_with(), "Use another run_dir, or match it"
+        if (self.path / _RECORDED).is_file() and _differences(old, _filled(self.raw_config())):
+            fix = f"Its config.yaml was edited or cut. To undo that, copy {_RECORDED} over it"
+        if lines := _differences(old, params.plain(config)):
+            raise HarnessError(f"{self.path} holds a run with another config. {fix}:{lines}")
+        return old
+
+    def _trained_with(self) -> dict[str, Any]:
+        if (self.path / _RECORDED).is_file():
+            return _filled(self.raw_config(_RECORDED))
+        raw = self.raw_config()  # release 0.1 kept no second copy, but its policy has the agent's keys
+        with contextlib.suppress(HarnessError), archive.Reader(self.path / POLICIES["last"], "policy") as file:
+            raw["agent"] = file.meta["agent"]
+        return _filled(raw)
 
     def changed_plugins(self, config: Config) -> list[str]:
-        files = [
-            plugin for plugin in config.plugins if plugins.is_file(plugin) and self._copy_of(plugin).is_file()
-        ]
+        files = [plugin for plugin in config.plugins if plugins.is_file(plugin) and self._copy_of(plugin).is_file()]
         return [file for file in files if Path(file).read_bytes() != self._copy_of(file).read_bytes()]
 
     def record(self, config: Config) -> None:
@@ -170,8 +177,26 @@ class RunFolder:
                 copy.parent.mkdir(exist_ok=True)
                 with archive.atomic(copy) as file:
                     file.write(Path(plugin).read_bytes())
-        with archive.atomic(self.path / "config.yaml") as file:
-            file.write(dump(config).encode())
+        text = dump(config).encode()
+        for name in (_RECORDED, "config.yaml"):
+            with archive.atomic(self.path / name) as file:
+                file.write(text)
+
+
+def _filled(raw: dict[str, Any]) -> dict[str, Any]:
+    """With the keys that came with a later release."""
+    try:
+        return dict(params.plain(checked(raw)))
+    except HarnessError:  # then it cannot equal a checked config, and the differences will say where
+        return raw
+
+
+def _differences(recorded: dict[str, Any], given: dict[str, Any]) -> str:
+    old, new = flatten(recorded), flatten(given)
+    keys = [key for key in {**old, **new} if old.get(key) != new.get(key) and not key.startswith(_FREE)]
+    longer = isinstance(new.get("steps"), int) and new["steps"] > old.get("steps", 0)
+    keys = [key for key in keys if key != "steps" or not longer]
+    return "".join(f"\n  {key}: {old.get(key)} there, {new.get(key)} here" for key in keys)
 
 
 def dump(config: Config) -> str:

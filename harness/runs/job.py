@@ -1,229 +1,214 @@
-"""One run, from claiming its folder to its last status: finished, interrupted or failed."""
+"""A job: one seed's run, or several trained in lockstep, each in a folder of its own."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
-import importlib.metadata
-import inspect
+import dataclasses
 import logging
-import os
-import platform
 import re
 import shlex
-import shutil
-import traceback
+import statistics
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
-import harness
-from harness.agents.base import Agent
-from harness.compute import compiler
-from harness.compute.agents import move
+from harness.compute.agents import reset_notice
 from harness.compute.executor import Backend
-from harness.config.resolve import key_of
+from harness.compute.team import FAULTS
 from harness.config.schema import Config, Job
+from harness.envs.randomness import private_global_random
 from harness.errors import HarnessError
-from harness.runs import checkpoint
+from harness.runs import fingerprint
 from harness.runs.console import Display
-from harness.runs.folder import POLICIES, RunFolder, new_folder
-from harness.runs.metrics import Logging
+from harness.runs.folder import RunFolder, new_folder
+from harness.runs.member import Member, explain
 from harness.runs.process import Stop, Stopped, settings
-from harness.training.build import build, choose_device
-from harness.training.callbacks import Run, train
+from harness.training.budget import check_memory, choose_backend, total_updates
+from harness.training.build import Shared
+from harness.training.lane import Lane
 from harness.training.loop import Trainer
-from harness.training.scoring import Evaluation
+from harness.training.scoring import Examiner
 from harness.training.streams import stream_seed
 
 log = logging.getLogger("harness")
 
-_WORTH_COMPILING = 2_000  # updates
-_PACKAGES = ("torch", "numpy", "numba", "gymnasium", "mujoco", "box2d", "ale-py")
-_RESULTS = ("error", "final_return", "best_return", "final_success", "steps_per_second", "weights_sha256")
+_MOST_SEEDS = 256  # each holds a lock, two logs and a thread
 
 
 def run(job: Job) -> dict[str, Any]:
-    """Train or resume, and return the summary. A failure or a signal is recorded, then raised."""
+    """Train or resume, and return the summary. A signal, or the failure of every seed, is recorded and raised."""
     config = job.config
-    path = Path(config.run_dir).expanduser() if config.run_dir else None
-    ours = path is None or not path.exists()
-    try:
-        label = "-".join([config.agent["name"], config.buffer["name"], config.env.id or "offline"])
-        folder = RunFolder(path or new_folder(re.sub(r"[^\w.-]", "_", label)))
-        folder.path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise HarnessError(
-            f"Cannot make the run folder: {error}. Choose another with run_dir=PATH."
-        ) from error
-    config.run_dir = str(folder.path)
-    process = settings(config.threads, stream_seed(config, "global"))
-    with Stop() as stop, Display(quiet=job.in_sweep) as display, folder.locked(), process:
-        try:
-            summary = _claim_and_train(job, folder, stop, display)
-        finally:
-            if ours and not folder.used:  # refused before its first step
-                shutil.rmtree(folder.path, ignore_errors=True)
-        _say_result(summary, folder)
+    with Stop() as stop, Display(quiet=job.in_sweep) as display, contextlib.ExitStack() as stack:
+        stack.enter_context(settings(config.threads, stream_seed(config, "global")))
+        with _starting(config):
+            members = _claim(job, display, stack)
+            wanted = [member for member in members if not member.is_done()]
+            trainer = _prepare(job, members, wanted, stop, display, stack) if wanted else None
+        if trainer:
+            _train(job, trainer, wanted, stop, display)
+        else:
+            log.info("This run has finished, and nothing was changed. A larger steps=N extends it.")
+        if all(errors := [member.error for member in members]):
+            raise errors[0] or AssertionError
+        summary = members[0].summary if config.seeds == 1 else _summary_of_all(members)
+        _say_result(members, summary, Path(str(config.run_dir)))
     return summary
 
 
-def _claim_and_train(job: Job, folder: RunFolder, stop: Stop, display: Display) -> dict[str, Any]:
-    config, earlier = job.config, dict[str, Any]()
-    if folder.used:
-        earlier = folder.summary()
-        folder.check_same(config)
-        if earlier.get("status") == "finished" and earlier["steps"] >= config.steps:
-            log.info("This run has finished, and nothing was changed. A larger steps=N extends it.")
-            return earlier
-    else:
-        folder.check_free()
-    for notice in job.notices:
-        log.warning(notice)
-    parts = build(config, folder.path)
-    if earlier.get("dataset_fingerprint") not in (None, parts.facts.get("dataset_fingerprint")):
-        raise HarnessError(f"dataset.path does not hold the data that {folder.path} was started on.")
-    backend = _backend(config, parts.agent, earlier)
-    setting = _setting(config, backend)
-    task = f"{config.env.id or 'a dataset'}, seed {config.seed}"
-    log.info(f"Training {config.agent['name']} with {config.buffer['name']} on {task}.")
-    evaluation = Evaluation(config, folder.path / POLICIES["best"], stop.check)
-    logs, checkpoints = Logging(config, folder.path, display), checkpoint.Checkpoints(config, folder)
-    backend.compiling = display.compiling
-    with contextlib.closing(Trainer(config, parts, backend)) as trainer, contextlib.closing(logs):
-        run = Run(parts, trainer, [evaluation, logs, checkpoints], earlier.get("notes", []))
-        if earlier.get("steps") or earlier.get("updates"):
-            for key, now in (setting | {"compile": backend.compile}).items():
-                if earlier.get(key) != now:
-                    run._note(f"'{key}' was {earlier.get(key)}, and is now {now}.")
-            for plugin in folder.changed_plugins(config):
-                run._note(f"The plugin {plugin} has changed.")
-        _start(run, folder, must_resume=earlier.get("status") in ("finished", "interrupted"))
-        folder.record(config)
-        display.write_to(folder.path / "run.log")
-        overrides = _reproducing(job, earlier)
-        folder.update_summary(
-            **{"status": "running"} | run._summary() | dict.fromkeys(_RESULTS) | parts.facts | setting,
-            overrides=overrides,
-        )
-        display.follow(lambda: (trainer.step, trainer.end, trainer.speed()))
-        return _train(run, checkpoints, folder, stop, display, earlier)
-
-
-def _start(run: Run, folder: RunFolder, must_resume: bool) -> None:
-    """Go back to the newest sound checkpoint, or begin."""
-    if saved := checkpoint.newest(folder.path):
-        saved.load_buffers(run._parts.buffers)
-        run._restore(saved.state)
-        log.info(f"Resumed from step {run.step:,}.")
-    elif must_resume:
-        raise HarnessError(f"{folder.path} has lost its checkpoints. Start again in another run_dir.")
-    elif run._trainer.envs:
-        run._trainer.envs.reset()
-    for callback in run._callbacks:
-        callback.start(run)
-    run._trainer.stopwatch.set(saved.state["elapsed"] if saved else 0.0)
-
-
-def _reproducing(job: Job, earlier: dict[str, Any]) -> list[str]:
-    """The first command's overrides, with any that a resume changed."""
-    return list({key_of(line): line for line in (*earlier.get("overrides", ()), *job.overrides)}.values())
-
-
-def _train(
-    run: Run,
-    checkpoints: checkpoint.Checkpoints,
-    folder: RunFolder,
-    stop: Stop,
-    display: Display,
-    earlier: dict[str, Any],
-) -> dict[str, Any]:
-    reserve = folder.path / ".reserve"  # room for the last words, should the disk fill up
+@contextlib.contextmanager
+def _starting(config: Config) -> Iterator[None]:
     try:
-        reserve.write_bytes(os.urandom(1 << 15))
-        torch.set_flush_denormal(True)
-        try:
-            train(run, stop.check)
-            checkpoints.save(run)
-            for callback in run._callbacks:
-                callback.finish(run)
-            run._flush()
-            status = "finished"
-        except Stopped:
-            checkpoints.save(run)
-            status = "interrupted"
-    except Exception as error:
-        reserve.unlink(missing_ok=True)
-        where = f"The run failed at step {run.step:,}"
-        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        cause = f"the disk is full ({error}). Free some space, then resume" if full else str(error)
-        explained = full or isinstance(error, HarnessError)
-        message = f"{where}: {cause}" if explained else f"{where}: {type(error).__name__}: {cause}"
-        log.error(f"{message}\n{traceback.format_exc()}", extra={"where": "file"})
-        with contextlib.suppress(OSError):
-            folder.update_summary(**run._summary(), status="failed", error=message)
-        if explained:
-            raise HarnessError(f"{message}\nRun folder: {folder.path}") from error
-        error.add_note(f"{where}. Run folder: {folder.path}")
+        yield
+    except HarnessError:
         raise
+    except FAULTS as error:
+        ours = isinstance(error, OSError) and str(error.filename).startswith(config.run_dir or "runs")
+        if cause := explain(error) or (ours and f"{error}. Choose another folder with run_dir=PATH"):
+            raise HarnessError(f"The run cannot start: {cause}.") from error
+        raise
+
+
+def _claim(job: Job, display: Display, stack: contextlib.ExitStack) -> list[Member]:
+    config = job.config
+    if config.seeds > _MOST_SEEDS:
+        raise HarnessError(f"seeds={config.seeds:,} is over {_MOST_SEEDS}. Split it: --multirun seeds=64 seed=0,64.")
+    label = "-".join([config.agent["name"], config.buffer["name"], config.env.id or "offline"])
+    root = Path(config.run_dir).expanduser() if config.run_dir else new_folder(re.sub(r"[^\w.-]", "_", label)[:150])
+    fresh, config.run_dir = not config.run_dir or not root.exists(), str(root)
+    if config.seeds == 1:
+        return [stack.enter_context(Member(job, config, display, fresh).claimed())]
+    if RunFolder(root).used:
+        raise HarnessError(f"{root} holds one run, and seeds={config.seeds} needs a folder of runs. Use another run_dir.")
+    if fresh:
+        stack.callback(_remove_if_empty, root)
+    seeds = range(config.seed, config.seed + config.seeds)
+    configs = [dataclasses.replace(config, seed=seed, seeds=1, run_dir=str(root / f"seed-{seed}")) for seed in seeds]
+    return [stack.enter_context(Member(job, each, display, False).claimed()) for each in configs]
+
+
+def _remove_if_empty(folder: Path) -> None:
+    if folder.is_dir() and not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def _prepare(
+    job: Job, members: list[Member], wanted: list[Member], stop: Stop, display: Display, stack: contextlib.ExitStack
+) -> Trainer:
+    """Build every seed, finished ones too: a compiled call's rounding depends on how many it serves."""
+    config, shared = job.config, Shared()
+    for remark in job.remarks:
+        log.info(remark)
+    for notice in filter(None, [*job.notices, reset_notice(config.agent, total_updates(config))]):
+        log.warning(notice)
+    lanes = [Lane(members[0].config, shared, alone=len(members) == 1)]
+    check_memory(config, lanes[0].parts)
+    lanes += [Lane(member.config, shared, alone=False) for member in members[1:]]
+    backend = choose_backend(config, lanes[0].parts.agent, wanted[0].summary.get("compile"))
+    trainer = stack.enter_context(contextlib.closing(Trainer(lanes, backend)))
+
+    @contextlib.contextmanager
+    def compiling(name: str) -> Iterator[None]:
+        # A resumed run compiles at another step, so this must leave no trace in the global generators.
+        with trainer.stopwatch.paused(), display.compiling(name), private_global_random():
+            yield
+
+    backend.compiling = compiling
+    last = f" to {config.seed + config.seeds - 1}" if config.seeds > 1 else ""
+    task = f"{config.env.id or 'a dataset'}, seed{'s' if last else ''} {config.seed}{last}"
+    log.info(f"Training {config.agent['name']} with {config.buffer['name']} on {task}.")
+    examiner = Examiner(trainer, stop.check)
+    for number, member in enumerate(members):
+        trainer.leave(number)
+        if member in wanted:
+            with lanes[number].scope, display.about(member.folder.path):
+                member.prepare(trainer, number, examiner)
+            stack.callback(member.callbacks.close)
+    with private_global_random(), torch.random.fork_rng([]):
+        examiner.rehearse()
+        wanted[0].rehearse()
+    return trainer
+
+
+def _train(job: Job, trainer: Trainer, members: list[Member], stop: Stop, display: Display) -> None:
+    """After a kill in the middle of saving, some seeds are ahead. Each joins when the rest have caught up."""
+    waiting, by_number = sorted(members, key=lambda member: member.first_step), {m.run._number: m for m in members}
+    setting, team = fingerprint.setting(job.config, trainer.backend), trainer.team
+    code = fingerprint.user_code(job.config, trainer.lanes[0].parts)
+
+    def each() -> Iterator[Member]:
+        return (by_number[number] for number in team.live)
+
+    display.follow(lambda: (trainer.position.step, trainer.end, trainer.speed()), len(trainer.lanes))
+    torch.set_flush_denormal(True)
+    try:
+        while waiting or team.live:
+            while waiting and (not team.live or waiting[0].first_step <= trainer.position.step):
+                member = waiting.pop(0)
+                elapsed = trainer.stopwatch.elapsed if team.live else member.elapsed
+                with member.turn():
+                    member.start(setting, code)
+                trainer.stopwatch.set(elapsed)
+            for member in each():
+                with member.turn():
+                    if trainer.position.step < trainer.end and not member.run._stopped:
+                        member.callbacks.periodic()
+                    if trainer.position.step >= trainer.end or member.run._stopped:
+                        member.finish()
+            display.report()
+            due = [step for member in each() for step in member.callbacks.next_due(trainer.position.step)]
+            try:
+                if team.live:
+                    trainer.run(min([trainer.end, *due, *(member.first_step for member in waiting)]), stop.pending)
+            except FAULTS as error:  # one that no single seed is to blame for
+                team.faults |= dict.fromkeys(team.live, error)
+            while team.faults:
+                number, fault = team.faults.popitem()
+                with display.about(by_number[number].folder.path):
+                    by_number[number].fail(fault)
+            if team.live or waiting:
+                stop.check()
+            for member in each() if stop.warned else ():
+                with member.turn():
+                    member.save()
+            stop.warned = False
+    except Stopped:
+        for member in each():
+            with member.turn():
+                member.interrupt()
     finally:
-        reserve.unlink(missing_ok=True)
         display.hide_bar()
-    if earlier.get("updates") and (
-        lost := run._trainer.backend.uncompiled - set(earlier.get("uncompiled", ()))
-    ):
-        run._note(f"{' and '.join(sorted(lost))} ran compiled before, and could not be compiled now.")
-    return folder.update_summary(**run._summary(), status=status)
 
 
-def _backend(config: Config, agent: Agent, earlier: dict[str, Any]) -> Backend:
-    device = choose_device(config.device, agent)
-    move(agent, device)
-    train, strict = config.train, config.compile is True
-    updates = (
-        config.offline_updates + max(config.steps - train.learning_starts, 0) // train.every * train.updates
-    )
-    # The choice follows from the config alone, and never from what the cache holds.
-    wanted = earlier.get(
-        "compile", updates >= _WORTH_COMPILING if config.compile == "auto" else config.compile
-    )
-    if wanted and device != "cpu":
-        log.warning(f"Running uncompiled: compilation is for the CPU, and the device is {device}.")
-        wanted = False
-    if wanted and not compiler.available():
-        if strict:
-            raise HarnessError(
-                "compile=true needs a C++ compiler. Install g++ or clang++, or use compile=auto."
-            )
-        log.warning("Running uncompiled, which is slower: there is no C++ compiler (g++, clang++ or $CXX).")
-        wanted = False
-    files = set()
-    for cls in type(agent).__mro__[: type(agent).__mro__.index(Agent)]:
-        if not cls.__module__.startswith("harness."):
-            with contextlib.suppress(TypeError, OSError):  # defined in a notebook
-                files.add(Path(inspect.getfile(cls)).read_text(errors="replace"))
-    return Backend(device, wanted, strict, "".join(sorted(files)))
+def _summary_of_all(members: list[Member]) -> dict[str, Any]:
+    """There is a mean only of all the seeds: one of the survivors would flatter."""
+    runs = [member.summary for member in members]
+    found = {run.get("status") for run in runs}
+    status = "finished" if found == {"finished"} else "failed" if "failed" in found else "interrupted"
+    scores = [run.get("final_return") for run in runs]
+    mean = statistics.fmean(scores) if status == "finished" and None not in scores else None
+    errors = [f"seed {m.config.seed}: {m.summary['error']}" for m in members if m.summary.get("error")]
+    return {"status": status, "final_return": mean, "error": "\n".join(errors) or None, "runs": runs}
 
 
-def _setting(config: Config, backend: Backend) -> dict[str, Any]:
-    """What a run's bits depend on, besides its config and whether it is compiled."""
-    versions = {"python": platform.python_version(), "replay-harness": harness.__version__}
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    cpu = f"{compiler.cpu()['model']} ({torch.backends.cpu.get_cpu_capability()})"
-    return {"device": backend.device, "threads": config.threads, "cpu": cpu, "versions": versions}
-
-
-def _say_result(summary: dict[str, Any], folder: RunFolder) -> None:
-    where = shlex.quote(str(folder.path))
-    done = f"{summary['steps']:,} steps and {summary['updates']:,} updates"
-    if summary["status"] == "interrupted":
-        log.info(f"Interrupted and saved after {done}. To go on: python -m harness resume {where}")
-    else:
-        names = ("final_return", "best_return", "final_success", "final_normalized_score")
-        scores = "".join(f"{name} {summary[name]:.2f}, " for name in names if summary.get(name) is not None)
-        log.info(f"Finished {done}: {scores}{summary['steps_per_second']:,.0f} steps/s.")
-    log.info(f"Run folder: {folder.path}")
+def _say_result(members: list[Member], summary: dict[str, Any], root: Path) -> None:
+    where = shlex.quote(str(root))
+    for member in members:
+        own, who = member.summary, f"Seed {member.config.seed}: " if len(members) > 1 else ""
+        if own.get("status") == "failed":
+            log.error(f"{who}{own['error']}")
+        elif own.get("status") == "finished":
+            names = ("final_return", "best_return", "final_success", "final_normalized_score", "estimated_return")
+            scores = "".join(f"{name} {own[name]:.2f}, " for name in names if own.get(name) is not None)
+            log.info(f"{who}Finished {_done(own)}: {scores}{own['steps_per_second']:,.0f} steps/s.")
+    if stopped := [member.summary for member in members if member.summary.get("status") == "interrupted"]:
+        log.info(f"Interrupted and saved after {_done(stopped[0])}. To go on: python -m harness resume {where}")
+    if len(members) > 1 and summary["final_return"] is not None:
+        log.info(f"Mean final_return {summary['final_return']:.2f}. With intervals: python -m harness report {where}")
+    log.info(f"Run folder: {root}")
     log.info(f"Watch it:   tensorboard --logdir {where}")
+
+
+def _done(summary: dict[str, Any]) -> str:
+    return f"{summary['steps']:,} steps and {summary['updates']:,} updates"

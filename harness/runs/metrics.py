@@ -7,6 +7,7 @@ import json
 import math
 import os
 import time
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,14 @@ from torch.utils.tensorboard.summary import histogram
 from harness import archive, params
 from harness.config.schema import Config, flatten
 from harness.runs.console import Display
-from harness.training.callbacks import Callback, Row, Run
+from harness.training.callbacks import Callback, Run
 
 
 class Logging(Callback):
     def __init__(self, config: Config, folder: Path, display: Display) -> None:
         self.every, self._config, self._folder, self._display = config.log.every, config, folder, display
         self._sizes: dict[str, int] = {}  # of the logs, at the checkpoint that the run resumed from
+        self._digest: int | None = None  # of metrics.jsonl so far
         self._open = contextlib.ExitStack()
 
     def _paths(self) -> list[Path]:
@@ -34,15 +36,21 @@ class Logging(Callback):
 
     def start(self, run: Run) -> None:
         for path in self._paths():  # cut back to the checkpoint, so that no step appears twice
-            if path.name in self._sizes:
-                os.truncate(path, min(self._sizes[path.name], path.stat().st_size))
-            else:
+            if path.name not in self._sizes:
                 path.unlink()
+            elif path.stat().st_size > self._sizes[path.name]:
+                os.truncate(path, self._sizes[path.name])
+        lines = self._folder / "metrics.jsonl"
+        held = lines.read_bytes() if lines.exists() else b""
+        if len(held) < self._sizes.get(lines.name, 0) or self._digest not in (None, zlib.crc32(held)):
+            run._note(f"metrics.jsonl was cut, changed or removed before the resume at step {run.step}.", exact=False)
+            lines.write_bytes(held := held[: held.rfind(b"\n") + 1])
+        self._digest = zlib.crc32(held)
         if any(self._folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
             time.sleep(1 - time.time() % 1)  # TensorBoard orders the files by the second in their names
-        self._lines = self._open.enter_context((self._folder / "metrics.jsonl").open("ab", buffering=0))
+        self._lines = self._open.enter_context(lines.open("ab"))
         # purge_step tells a TensorBoard that is already running to forget what it read from there on.
-        writer = self._open.enter_context(SummaryWriter(str(self._folder), purge_step=run._handled + 1))
+        writer = self._open.enter_context(SummaryWriter(str(self._folder), purge_step=run._handled + 1, flush_secs=2))
         self._events = writer.file_writer
         if not self._sizes:  # with no list of columns declared, TensorBoard shows the union of all runs' keys
             keys = flatten(params.plain(self._config)).items()
@@ -54,34 +62,33 @@ class Logging(Callback):
 
     def __call__(self, run: Run) -> None:
         trainer = run._trainer
-        run.log(trainer.metrics())
+        run.log(trainer.metrics(run._number))
         run.log({"time/elapsed": trainer.stopwatch.elapsed, "time/steps_per_second": trainer.speed()})
 
     finish = __call__
 
-    def logged(self, run: Run, row: Row) -> None:
-        summary, line = Summary(), dict[str, float](step=run.step)  # one event a row, since each costs time
-        for tag, value in row.items():
-            if isinstance(value, np.ndarray) and value.ndim:
-                if (finite := value[np.isfinite(value)]).size:
-                    summary.MergeFrom(histogram(tag, finite, np.linspace(finite.min(), finite.max(), 21)))
-            elif math.isfinite(value):
-                line[tag] = value if isinstance(value, int) else float(value)
-                summary.value.add(tag=tag, simple_value=line[tag])
-        self._lines.write(json.dumps(line).encode() + b"\n")
+    def logged(self, run: Run, row: Mapping[str, float]) -> None:
+        line = json.dumps({"step": run.step, **row}).encode() + b"\n"
+        self._lines.write(line)
+        self._lines.flush()
+        self._digest = zlib.crc32(line, self._digest or 0)
+        # One event a row, since each costs time.
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in row.items()])
+        for tag, values in run._histograms.items():
+            if values.size:
+                summary.MergeFrom(histogram(tag, values, np.linspace(values.min(), values.max(), 21)))
         self._events.add_summary(summary, run.step)
-        self._events.flush()
-        self._display.show(line)
+        self._display.show(self._folder, row)
 
     def state(self) -> dict[str, Any]:
         self._events.flush()
         for path in self._paths():
             archive.sync(path)
-        return {"logs": {path.name: path.stat().st_size for path in self._paths()}}
+        return {"logs": {path.name: path.stat().st_size for path in self._paths()}, "logs_crc": self._digest}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._sizes = state["logs"]
+        self._sizes, self._digest = state["logs"], state.get("logs_crc")
 
-    def close(self) -> None:
+    def close(self, run: Run) -> None:
         with contextlib.suppress(OSError):  # a full disk, which the write has reported
             self._open.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -10,14 +11,19 @@ from typing import Any
 
 import torch
 
-from harness.envs.player import private_global_random
+from harness.envs.randomness import private_global_random
 from harness.envs.workers import STOP_SIGNALS
+from harness.errors import HarnessError
 
 
 @contextlib.contextmanager
 def settings(threads: int, seed: int) -> Iterator[None]:
     """Sets torch's threads and seeds the global generators, and leaves both as they were."""
-    before = torch.get_num_threads()
+    before, cudnn = torch.get_num_threads(), torch.backends.cudnn
+    was = cudnn.deterministic, cudnn.benchmark
+    # On a GPU, cuDNN and cuBLAS otherwise choose their algorithms anew in each process.
+    cudnn.deterministic, cudnn.benchmark = True, False
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.set_num_threads(threads)
     try:
         with private_global_random(seed), torch.random.fork_rng([]):
@@ -26,6 +32,11 @@ def settings(threads: int, seed: int) -> Iterator[None]:
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(before)
+        cudnn.deterministic, cudnn.benchmark = was
+
+
+def _is_submitit(handler: object) -> bool:
+    return type(getattr(handler, "__self__", None)).__module__.startswith("submitit")
 
 
 class Stopped(BaseException):
@@ -37,6 +48,7 @@ class Stop:
 
     def __init__(self) -> None:
         self.signal: int | None = None
+        self.warned = False  # of an end that may come without another signal: save, and go on
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Stop:
@@ -47,9 +59,15 @@ class Stop:
     def _note(self, number: int, _: object) -> None:
         if self.signal == number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait for the save
+        if number == signal.SIGTERM and _is_submitit(self._previous[number]):
+            self.warned = True  # Slurm's notice of preemption. Only the SIGUSR2 that follows requeues the job
+            return
         # Slurm's warning decides whether the job is requeued, so a later SIGTERM must not replace it.
         if self.signal is None or number not in (signal.SIGINT, signal.SIGTERM):
             self.signal = number
+
+    def pending(self) -> bool:
+        return self.signal is not None or self.warned
 
     def check(self) -> None:
         if self.signal is not None:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -18,16 +18,22 @@ from harness.agents.blocks.draws import Windows
 from harness.buffers import Buffer, Spec, make
 from harness.compute.agents import build_agent
 from harness.config import presets
-from harness.config.schema import Config, class_name, own_keys
+from harness.config.schema import Config, class_name, flatten, own_keys
 from harness.errors import HarnessError, Unsupported
+from harness.plugins import module_name
 from harness.registry import BUFFERS
+from harness.config.resolve import REGISTRIES
 from harness.training.feed import WindowSource
 from harness.training.offline import fill, read_dataset
 from harness.training.streams import stream, stream_seed
-from harness.training.task import env_spec
+from harness.training.task import Task, inspect_task
+
+if TYPE_CHECKING:
+    from harness.datasets import Dataset
 
 log = logging.getLogger("harness")
 
+_NOT_PLUGINS = ("harness", "abc", "builtins", "typing")
 # D4RL's returns of a random policy and of an expert.
 _REFERENCE_SCORES = {
     "Hopper": (-20.27, 3234.3),
@@ -37,44 +43,67 @@ _REFERENCE_SCORES = {
 
 
 @dataclass
+class Shared:
+    """What the seeds of one job find out, or read, only once."""
+
+    task: Task | None = None
+    data: Dataset | None = None
+
+
+@dataclass
 class Parts:
     spec: Spec  # the task's, before the agent adds fields
     agent: Agent
     buffers: dict[str, Buffer]
     facts: dict[str, Any]  # for the summary
+    notes: list[str]
+    modules: list[str]  # that define the parts
+    plugins: set[str]  # "agent" and "buffer", where they are not built in
+    bytes_per_env: int
 
 
-def build(config: Config, folder: Path) -> Parts:
+def build(config: Config, folder: Path, shared: Shared | None = None) -> Parts:
     if config.env.id is None and config.steps:
         raise HarnessError(f"steps={config.steps} needs an env. Start a run with env=NAME or env.id=ID.")
-    spec, threshold = env_spec(config) if config.env.id else (None, None)
-    data = None
-    if spec is None:
-        data = read_dataset(config, None, ())
+    shared = shared or Shared()
+    task = shared.task = shared.task or (inspect_task(config) if config.env.id else None)
+    if task:
+        spec = task.spec
+    else:
+        data = shared.data = shared.data or read_dataset(config, None, ())
         spec = Spec(data.observation_space, data.action_space, 1, config.train.gamma, config.train.n_step)
     agent = _agent(config, spec)
-    buffers = {}
-    if config.env.id:
-        buffers["buffer"] = _buffer(config, agent, agent.spec, folder, "buffer")
+    buffers = {"buffer": _buffer(config, agent, agent.spec, folder, "buffer")} if task else {}
     scores = _REFERENCE_SCORES.get(re.sub(r"-v\d+$", "", config.env.id or ""))
-    facts: dict[str, Any] = {"reward_threshold": threshold, "reference_scores": scores}
+    facts: dict[str, Any] = {"reward_threshold": task and task.threshold, "reference_scores": scores}
+    facts["env_digest"] = task and task.behaviour
     if config.dataset.path:
         columns = (*spec.fields, *agent.dataset_columns)
-        data = data if data is not None and not columns else read_dataset(config, spec, columns)
-        buffers["dataset"] = _buffer(
-            config, agent, agent.spec._replace(num_envs=1), folder, "dataset", len(data)
-        )
+        data = shared.data = shared.data if shared.data and not columns else read_dataset(config, spec, columns)
+        buffers["dataset"] = _buffer(config, agent, agent.spec._replace(num_envs=1), folder, "dataset", len(data))
         fill(config, agent, data, buffers["dataset"])
-        facts |= {
-            "reference_scores": data.reference_scores or scores,
-            "dataset_fingerprint": data.fingerprint,
-        }
+        facts |= {"reference_scores": data.reference_scores or scores, "dataset_fingerprint": data.fingerprint}
         facts["dataset_return"] = float(np.mean(data.episode_returns))
     elif agent.offline:
-        log.warning(
-            f"There is no dataset.path, so {config.agent['name']} trains online against its own replay."
-        )
-    return Parts(spec, agent, buffers, facts)
+        log.warning(f"There is no dataset.path, so {config.agent['name']} trains online against its own replay.")
+    code = _users_modules(config)
+    modules = [*(task.modules if task else ()), *(name for names in code.values() for name in names)]
+    plugins = {kind for kind, names in code.items() if names}
+    notes, size = (task.notes, task.bytes_per_env) if task else ([], 0)
+    return Parts(spec, agent, buffers, facts, notes, modules, plugins, size)
+
+
+def _users_modules(config: Config) -> dict[str, list[str]]:
+    """Of the classes behind the agent and the buffers, and of whatever their keys name as module:name."""
+    found: dict[str, list[str]] = {"agent": [], "buffer": []}
+    for kind, section in (("agent", config.agent), ("buffer", config.buffer), ("buffer", config.dataset.buffer)):
+        if section:
+            classes = [REGISTRIES[kind].get(name) for name in class_name(section).split("+")]
+            names = [base.__module__ for cls in classes for base in cls.__mro__]
+            named = (value for value in flatten(section).values() if isinstance(value, str) and ":" in value)
+            names += [module_name(value.rpartition(":")[0]) for value in named]
+            found[kind] += [name for name in names if name.partition(".")[0] not in _NOT_PLUGINS]
+    return found
 
 
 def _agent(config: Config, spec: Spec) -> Agent:
@@ -92,7 +121,8 @@ def _agent(config: Config, spec: Spec) -> Agent:
 def _buffer(
     config: Config, agent: Agent, spec: Spec, folder: Path, role: str, capacity: int | None = None
 ) -> Buffer:
-    name, keys = class_name(config.buffer), own_keys(config.buffer)
+    section = (config.dataset.buffer if role == "dataset" else None) or config.buffer
+    name, keys = class_name(section), own_keys(section)
     if capacity is not None:
         keys["capacity"] = capacity
     if keys.get("directory", "") is None:
@@ -127,16 +157,3 @@ def _buffers_that_fit(spec: Spec, needs: frozenset[str]) -> Iterator[str]:
                 log.warning(f"buffer={name} could not be tried: {error}")
     finally:
         logging.disable(logging.NOTSET)
-
-
-def choose_device(wanted: str, agent: Agent) -> str:
-    present = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    if wanted == "auto":
-        # A small network's time goes to the calls, not the arithmetic, and a GPU's calls cost more.
-        large = max(tensor.numel() for tensor in agent.state.values()) > 1_000_000
-        return "cuda" if large and present["cuda"] else "cpu"
-    if not present[wanted]:
-        raise HarnessError(
-            f"device={wanted}, but torch {torch.__version__} finds no such device. Use device=cpu."
-        )
-    return wanted

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
-from typing import Any
+import math
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from harness.compute.agents import export_state
+from harness import params
 from harness.errors import HarnessError
-from harness.training.build import Parts
-from harness.training.loop import Trainer
 
-Row = dict[str, float | np.ndarray]  # an array is shown as a histogram
+if TYPE_CHECKING:  # `import harness` must stay light
+    import numpy as np
+    from numpy.typing import ArrayLike
+
+    from harness.agents.base import Agent
+    from harness.buffers import Buffer
+    from harness.policy import Policy
+    from harness.training.loop import Trainer
 
 
 class Callback:
@@ -25,13 +31,16 @@ class Callback:
         """Training is about to begin, or to go on after `restore`."""
 
     def __call__(self, run: Run) -> None:
-        """The step count has passed a multiple of ``every``."""
+        """The step count has reached or passed a multiple of ``every``."""
 
-    def logged(self, run: Run, row: Row) -> None:
-        """Everything that was logged at ``run.step``, once all callbacks have had their turn."""
+    def logged(self, run: Run, row: Mapping[str, float]) -> None:
+        """Every number that was logged at ``run.step``, once all callbacks have had their turn."""
 
     def finish(self, run: Run) -> None:
-        """The last step is done."""
+        """The last step is done, and the last policy evaluated."""
+
+    def close(self, run: Run) -> None:
+        """The run has finished, failed or been interrupted."""
 
     def state(self) -> dict[str, Any]:
         """Arrays, and values that JSON can hold, for the checkpoint."""
@@ -45,68 +54,78 @@ class Callback:
 
 
 class Run:
-    def __init__(self, parts: Parts, trainer: Trainer, callbacks: list[Callback], notes: list[str]) -> None:
-        self._parts, self._trainer, self._callbacks = parts, trainer, callbacks
-        self._notes = notes  # why the run may differ from an unbroken one
+    """One seed's run. ``metrics`` holds the latest value of every number that it has logged."""
+
+    def __init__(self, trainer: Trainer, number: int) -> None:
+        self._trainer, self._number, self._lane = trainer, number, trainer.lanes[number]
+        self.metrics: dict[str, float] = {}
+        self._row: dict[str, float] = {}  # logged at this step, and not yet written
+        self._histograms: dict[str, np.ndarray] = {}
         self._handled = 0  # the step up to which callbacks have been called
-        self._row: Row = {}
+        self._stopped: str | None = None  # why
         self._results: dict[str, Any] = {}  # for the summary
+        self._notes: list[str] = []
+        self._exact = True
 
     @property
     def step(self) -> int:
-        return self._trainer.step
+        """Offline updates and env steps so far."""
+        return self._lane.position.step
 
-    def log(self, values: Mapping[str, float | np.ndarray]) -> None:
-        self._row |= values
+    @property
+    def config(self) -> dict[str, Any]:
+        """Every key, as in ``config.yaml``."""
+        return dict(params.plain(self._lane.config))
 
-    def _flush(self) -> None:
-        """The periodic work of this step is done."""
-        row, self._row, self._handled = self._row, {}, self.step
-        for callback in self._callbacks if row else ():
-            callback.logged(self, row)
+    @property
+    def folder(self) -> Path:
+        return Path(str(self._lane.config.run_dir))
 
-    def _note(self, reason: str) -> None:
-        logging.getLogger("harness").warning(f"Not an exact resume. {reason}")
-        if reason not in self._notes:
-            self._notes.append(reason)
+    @property
+    def buffer(self) -> Buffer:
+        """The online buffer, or the dataset's in a run with no env. Sampling from it changes the run."""
+        return next(iter(self._lane.parts.buffers.values()))
+
+    @property
+    def policy(self) -> Policy:
+        """A copy of the greedy policy as it is now."""
+        from harness import policy
+
+        return policy.from_state(self._lane.config.agent, self._lane.parts.spec, self._weights())
+
+    def log(self, values: Mapping[str, ArrayLike] | str | None = None, value: ArrayLike | None = None, /, **more: ArrayLike) -> None:
+        """Add to this step's row: ``log({"a": 1})``, ``log("a", 1)`` or ``log(a=1)``. Arrays are histograms."""
+        import numpy as np
+
+        given = {values: value} if isinstance(values, str) else values or {}
+        for name, item in {**given, **more}.items():
+            if name == "step" or not isinstance(name, str):
+                raise HarnessError(f"{name!r} cannot name a metric. Use text such as 'mine/step'.")
+            array = np.asarray(item)
+            if array.dtype.kind not in "biuf":
+                raise HarnessError(f"'{name}' cannot be logged: {item!r} is not a number or an array.")
+            if array.ndim:
+                self._histograms[name] = array[np.isfinite(array)].astype(np.float64)
+            elif math.isfinite(number := item if type(item) is int else float(array)):
+                self._row[name] = self.metrics[name] = number
+
+    def stop(self, reason: str = "a callback stopped it") -> None:
+        """End the run at this step. It is evaluated, saved and counted as finished."""
+        self._stopped = self._stopped or str(reason)
+
+    @property
+    def _agent(self) -> Agent:
+        return self._lane.parts.agent
 
     def _weights(self) -> dict[str, np.ndarray]:
-        state = export_state(self._parts.agent)
-        for key, array in state.items():
-            if not np.isfinite(array).all():
-                raise HarnessError(f"The agent's '{key}' holds NaN or infinity. Try a lower agent.lr.")
-        return state
+        return self._trainer.weights(self._number)
 
-    def _summary(self) -> dict[str, Any]:
-        trainer, backend = self._trainer, self._trainer.backend
-        done = {"steps": trainer.steps, "updates": trainer.updates, "steps_per_second": trainer.speed()}
-        how = {"compile": backend.compile, "uncompiled": sorted(backend.uncompiled)}
-        return done | how | {"exact": not self._notes, "notes": self._notes} | self._results
+    def _untimed(self) -> AbstractContextManager[None]:
+        return self._trainer.stopwatch.paused()
 
-    def _state(self) -> dict[str, Any]:
-        state = self._trainer.state() | {"handled": self._handled}
-        for callback in self._callbacks:
-            state |= callback.state()
-        return state
-
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        if lost := self._trainer.restore(state):
-            self._note(f"Env {lost} could not be restored at step {self.step}: its episode was cut.")
-        self._handled = state["handled"]
-        for callback in self._callbacks:
-            callback.restore(state)
-
-
-def train(run: Run, check: Callable[[], None]) -> None:
-    """Take every step. ``check`` is called at each step boundary, and may raise to give up."""
-    trainer, periods = run._trainer, [callback.every for callback in run._callbacks if callback.every]
-    while trainer.step < trainer.end:
-        for callback in run._callbacks:
-            if callback._due(run):
-                callback(run)
-        run._flush()
-        until = min(trainer.end, *((trainer.step // period + 1) * period for period in periods))
-        while trainer.step < until:
-            check()
-            trainer.tick()
-    # The last step's periodic work is left undone, so that an extended run is the same as a longer one.
+    def _note(self, text: str, exact: bool = True) -> None:
+        """Say once, in the log and in the summary, what a reader of this run's numbers must know."""
+        self._exact &= exact
+        if text not in self._notes:
+            self._notes.append(text)
+            logging.getLogger("harness").warning(text if exact else f"Not an exact resume. {text}")

@@ -1,20 +1,20 @@
-"""The run's buffers, seen as one source of batches: the online one, the dataset's, or a mix."""
+"""A run's buffers, seen as one source of batches: the online one, the dataset's, or a mix."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, cast
 
 import numpy as np
 
 from harness.agents.base import Agent, draws_of
-from harness.agents.blocks.draws import Episodes, Windows
-from harness.buffers import Buffer
-from harness.buffers.spec import Batch
+from harness.agents.blocks.draws import Draws, Episodes, Windows
+from harness.buffers import Batch, Buffer
+from harness.compute.calls import Scorer
 from harness.config.schema import Config
 from harness.spaces import tree_map
-
-_WATCH_EVERY = 8  # updates between two looks at a batch's ages and weights
+from harness.training.diagnostics import Diagnostics
 
 
 class WindowSource(Protocol):
@@ -25,6 +25,27 @@ class WindowSource(Protocol):
 
 class EpisodeSource(Protocol):
     def sample_episodes(self, n: int, progress: float) -> Batch: ...
+
+
+class _Source:
+    """One buffer, with the ids of its last draw."""
+
+    def __init__(self, buffer: Buffer, draws: Draws) -> None:
+        self.buffer, self.diagnostics, self.ids = buffer, Diagnostics(buffer), np.empty(0, np.int64)
+        self.sample: Callable[[int, float], Batch]
+        match draws:
+            case Windows():
+                self.sample = cast(WindowSource, buffer).sample_sequences
+            case Episodes():
+                self.sample = cast(EpisodeSource, buffer).sample_episodes
+            case _:
+                self.sample = buffer.sample
+
+    def draw(self, n: int, progress: float, steps: int) -> Batch:
+        batch = self.sample(n, progress)
+        self.ids = batch.ids
+        self.diagnostics.count(batch, steps)
+        return batch
 
 
 def _columns(batch: Batch) -> dict[str, Any]:
@@ -38,48 +59,48 @@ def _join(first: Batch, second: Batch) -> Batch:
             a, b = (np.pad(x, [(0, 0), (0, longest - x.shape[1])] + [(0, 0)] * (x.ndim - 2)) for x in (a, b))
         return np.concatenate([a, b])
 
+    for batch in (first, second):  # two strategies may each add arrays of their own
+        batch.extras = {name: batch.extras[name] for name in first.extras if name in second.extras}
     return Batch(**tree_map(join, _columns(first), _columns(second)))
 
 
 class Feed:
-    def __init__(
-        self, config: Config, agent: Agent, buffers: dict[str, Buffer], rng: np.random.Generator
-    ) -> None:
-        self.buffers = buffers  # "buffer" is the online one, and "dataset" the dataset's
-        self._online, self._dataset = buffers.get("buffer"), buffers.get("dataset")
-        self._agent, self._rng, self._size = agent, rng, config.train.batch_size
-        self._share = config.dataset.share
-        self._draws, self._count = draws_of(agent), self._size
-        if isinstance(self._draws, Windows):
-            self._count = max(1, self._size // cast(WindowSource, next(iter(buffers.values()))).length)
-        elif isinstance(self._draws, Episodes):
-            self._count = self._draws.count
-        self._drawn: list[tuple[Buffer, np.ndarray]] = []  # each buffer that was asked, and the ids it gave
-        self._rows: tuple[np.ndarray, ...] | None = None  # the steps of the episodes that were trained on
-        self.watched = [0.0, 0.0, 0]  # sums of ages and of effective sample sizes, and their count
+    """``buffers`` has the online one as "buffer", and the dataset's as "dataset"."""
 
-    def _draw(self, buffer: Buffer, n: int, progress: float) -> Batch:
-        match self._draws:
-            case Windows():
-                return cast(WindowSource, buffer).sample_sequences(n, progress)
-            case Episodes():
-                return cast(EpisodeSource, buffer).sample_episodes(n, progress)
-        return buffer.sample(n, progress)
+    def __init__(self, config: Config, agent: Agent, buffers: dict[str, Buffer], rng: np.random.Generator) -> None:
+        draws = draws_of(agent)
+        self._sources = {name: _Source(buffer, draws) for name, buffer in buffers.items()}
+        self._online, self._dataset = self._sources.get("buffer"), self._sources.get("dataset")
+        self._agent, self._rng, self._size = agent, rng, config.train.batch_size
+        self._share, self._count, self._whole_episodes = config.dataset.share, self._size, False
+        if isinstance(draws, Windows):
+            self._count = max(1, self._size // cast(WindowSource, next(iter(buffers.values()))).length)
+        elif isinstance(draws, Episodes):
+            self._count, self._whole_episodes = draws.count, True
+        self._asked = list(self._sources.values())  # for the last batch
+        self._rows: tuple[np.ndarray, ...] | None = None  # the steps of the episodes that were trained on
+        self.scorers: list[Scorer] = []
 
     def sample(self, updates: int, steps: int, progress: float, offline_progress: float) -> Batch:
-        count = self._count
-        # Rounded cumulatively, so that the share also holds for batches of one episode.
-        old = math.floor((updates + 1) * count * self._share) - math.floor(updates * count * self._share)
-        old = 0 if self._dataset is None else old if steps else count
-        asked = ((self._dataset, old, offline_progress), (self._online, count - old, progress))
-        parts = [(each, self._draw(each, n, done)) for each, n, done in asked if n and each is not None]
-        self._drawn = [(buffer, part.ids) for buffer, part in parts]
-        batch = parts[0][1] if len(parts) == 1 else _join(parts[0][1], parts[1][1])
-        if updates % _WATCH_EVERY == 0:
-            self._watch(batch, steps)
+        for scorer in self.scorers:
+            scorer.progress = progress
+        if self._dataset is None:
+            batch = self._asked[0].draw(self._count, progress, steps)
+        else:
+            # Rounded cumulatively, so that the share also holds for batches of one episode.
+            count = self._count
+            old = math.floor((updates + 1) * count * self._share) - math.floor(updates * count * self._share)
+            old = old if steps else count
+            self._asked, parts = [], []
+            if old:
+                self._asked.append(self._dataset)
+                parts.append(self._dataset.draw(old, offline_progress, 0))
+            if self._online and old < count:
+                self._asked.append(self._online)
+                parts.append(self._online.draw(count - old, progress, steps))
+            batch = parts[0] if len(parts) == 1 else _join(*parts)
         batch = self._agent.prepare(batch)
-        whole = isinstance(self._draws, Episodes) and batch.mask is not None
-        return self._fixed_size(batch) if whole else batch
+        return self._fixed_size(batch) if self._whole_episodes and batch.mask is not None else batch
 
     def _fixed_size(self, episodes: Batch) -> Batch:
         """``batch_size`` of the episodes' steps, evenly, so that every update is equal work."""
@@ -90,36 +111,37 @@ class Feed:
 
     def feed_back(self, errors: np.ndarray) -> None:
         first = 0
-        for buffer, ids in self._drawn:
+        for source in self._asked:
+            ids = source.ids
             if self._rows is None:
                 own = errors[first : first + len(ids)]
-                buffer.update_priorities(ids, own if own.ndim == 1 else own[:, : ids.shape[1]])
+                source.buffer.update_priorities(ids, own if own.ndim == 1 else own[:, : ids.shape[1]])
             else:
                 episode, step = self._rows
                 mine = (first <= episode) & (episode < first + len(ids))
-                buffer.update_priorities(ids[episode[mine] - first, step[mine]], errors[mine])
+                source.buffer.update_priorities(ids[episode[mine] - first, step[mine]], errors[mine])
             first += len(ids)
 
-    def _watch(self, batch: Batch, steps: int) -> None:
-        buffer, ids = self._drawn[-1]
-        weight = batch.weight.ravel() if batch.mask is None else batch.weight[batch.mask]
-        if buffer is self._online:
-            ids = ids if ids.ndim == 1 else ids[ids >= 0]
-            self.watched[0] += steps - 1 - int(ids.sum()) / len(ids)
-        self.watched[1] += float(weight.sum()) ** 2 / (float(weight @ weight) * len(weight) or 1.0)
-        self.watched[2] += 1
-
-    def metrics(self, updates: int, steps: int) -> dict[str, Any]:
+    def metrics(self, updates: int, steps: int) -> dict[str, float | np.ndarray]:
         """Diagnostics since the last call."""
-        row: dict[str, Any] = {}
-        for name, buffer in self.buffers.items():
-            if len(buffer):
-                row |= {f"{name}/{key}": value for key, value in buffer.metrics().items()}
-        collected = steps + (0 if self._dataset is None else len(self._dataset))
+        row: dict[str, float | np.ndarray] = {}
+        for name, source in self._sources.items():
+            if len(source.buffer):
+                found = source.buffer.metrics() | source.diagnostics.metrics(online=source is self._online)
+                row |= {f"{name}/{key}": value for key, value in found.items()}
+        if "dataset/ess" in row:  # a run's weights are found under one name, wherever its batches come from
+            row.setdefault("buffer/ess", row["dataset/ess"])
+        collected = steps + (len(self._dataset.buffer) if self._dataset else 0)
         row["buffer/replay_ratio"] = updates * self._size / collected
-        age, ess, count = self.watched
-        self.watched = [0.0, 0.0, 0]
-        if steps and self._online is not None:
-            row["buffer/fill"] = len(self._online) / self._online.capacity
-            row |= {"buffer/sample_age": age / count} if count else {}
-        return row | ({"buffer/ess": ess / count} if count else {})
+        if steps and self._online:
+            row["buffer/fill"] = len(self._online.buffer) / self._online.buffer.capacity
+        return row
+
+    def state(self) -> dict[str, np.ndarray]:
+        states = {name: source.diagnostics.state() for name, source in self._sources.items()}
+        return {f"draws/{name}/{key}": value for name, state in states.items() for key, value in state.items()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        for name, source in self._sources.items():
+            prefix = f"draws/{name}/"
+            source.diagnostics.restore({key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)})

@@ -1,153 +1,202 @@
-"""The training loop. It names no algorithm and no buffer."""
+"""The training loop: one seed, or several in lockstep. It names no algorithm and no buffer."""
 
 from __future__ import annotations
 
-import contextlib
+import copy
+import dataclasses
 import pickle
-from collections.abc import Mapping
+import types
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from harness.compute.agents import export_state, import_state
-from harness.compute.calls import Actor, Learner
+from harness.agents.base import Agent
+from harness.compute.agents import export_state, import_state, move
+from harness.compute.calls import Learner
 from harness.compute.executor import Backend
-from harness.config.schema import Config
-from harness.envs.group import EnvGroup, RandomActions
-from harness.envs.player import Outcome, global_random_state, set_global_random_state
-from harness.training.build import Parts
+from harness.compute.team import FAULTS, Team
+from harness.envs.group import EnvGroup
+from harness.envs.player import Outcome
+from harness.envs.randomness import global_random_state, set_global_random_state
+from harness.errors import HarnessError
+from harness.training.collector import Collector
 from harness.training.evaluation import averages
-from harness.training.feed import Feed
+from harness.training.lane import Lane, Position
 from harness.training.stopwatch import Stopwatch
 from harness.training.streams import stream
 
-_TIMED = contextlib.nullcontext()
-
 
 class Trainer:
-    def __init__(self, config: Config, parts: Parts, backend: Backend) -> None:
-        self.config, self.agent, self.backend = config, parts.agent, backend
-        self.stopwatch = Stopwatch()
-        backend.untimed = self.stopwatch.paused
-        self.rngs = {name: np.random.default_rng(stream(config, name)) for name in ("act", "update", "loop")}
-        self.actor = Actor(self.agent, config.env.num, self.rngs["act"], backend)
-        self.learner = Learner(self.agent, self.rngs["update"], backend)
-        self.feed = Feed(config, self.agent, parts.buffers, self.rngs["loop"])
-        self._random = RandomActions(parts.spec.action_space, self.rngs["loop"])
-        self.envs: EnvGroup | None = None
-        if config.env.id:
-            self.envs = EnvGroup(
-                config.env, parts.spec.observation_space, parts.spec.action_space, stream(config, "envs")
-            )
-        self._cold = {"add", "sample"}  # a buffer's first calls load its kernels, which is start-up
-        self.steps = self.updates = 0
-        self.step = 0  # what periods count: offline updates, and then env steps
-        self.end = config.offline_updates + config.steps
-        self.horizon = config.steps  # of the schedules; it stays when a run is extended
-        self.episodes: list[Outcome] = []  # since the last log line
+    """Its seeds take each step together. One that fails or ends leaves, and the others go on."""
+
+    def __init__(self, lanes: list[Lane], backend: Backend) -> None:
+        config, spec, agents = lanes[0].config, lanes[0].parts.spec, [lane.parts.agent for lane in lanes]
+        self.lanes, self.backend, self.config = lanes, backend, config
+        self.position, self.end = Position(), config.offline_updates + config.steps
+        self.stopwatch, self.clock = Stopwatch(), types.SimpleNamespace()
+        self.envs = None
+        if config.env.id:  # first, since a process that has touched a GPU cannot fork workers
+            seeds = [stream(lane.config, "envs") for lane in lanes]
+            self.envs = EnvGroup(config.env, spec.observation_space, spec.action_space, seeds, info=config.log.info)
+        for agent in agents:
+            move(agent, backend.device)
+        self.team = Team(agents, backend.compile, [lane.scope for lane in lanes])
+        self.collector = Collector(lanes, self.envs, self.team, backend, self.stopwatch) if self.envs else None
+        self.learner = Learner(self.team, [lane.rngs["update"] for lane in lanes], backend)
+        self._sample = [lane.isolated(lane.feed.sample) for lane in lanes]
+        self._feed_back = [lane.isolated(lane.feed.feed_back) for lane in lanes]
+        self._advance = [lane.isolated(lane.parts.agent.advance, with_torch=True) for lane in lanes]
+        self._checked_at = -1
+        self._prepares = type(agents[0]).prepare is not Agent.prepare
+        # Weights that were trained before act from the first step.
+        self._random_until = 0 if config.offline_updates or config.init else config.train.learning_starts
+
+    def tick(self) -> None:
+        """One offline update, or one step of every env and the updates that fall due."""
+        at, train, team = self.position, self.config.train, self.team
+        before, earlier, due = at.step, at.steps, 0
+        if self.collector is None or before < self.config.offline_updates:
+            with self.stopwatch.unless_first("learn"):
+                self._learn(0, 1)
+            at.step += 1
+        else:
+            self.clock.steps = earlier + self.config.env.num
+            with self.stopwatch.unless_first("step"):
+                self.collector.step(earlier / self.config.steps, earlier < self._random_until)
+            at.steps = self.clock.steps
+            at.step += at.steps - earlier
+            if at.steps > train.learning_starts:
+                due = (at.steps // train.every - max(earlier, train.learning_starts) // train.every) * train.updates
+            if due:
+                self.collector.store()
+                for place in range(due):
+                    with self.stopwatch.unless_first("learn"):
+                        self._learn(place, due)
+        for number in team.live:
+            try:
+                self._advance[number](before, at.step)
+                team.adopt(number)
+            except FAULTS as error:
+                team.fail(number, error)
+
+    def _learn(self, place: int, burst: int) -> None:
+        at, team, clock, offline = self.position, self.team, self.clock, self.config.offline_updates
+        clock.updates, clock.burst_index, clock.burst_size = at.updates, place, burst
+        progress = min(at.steps / self.config.steps, 1.0) if at.steps else 0.0
+        offline_progress = min(at.updates / offline, 1) if offline else progress
+        batches = {}
+        for number in team.live:
+            try:
+                batch = self._sample[number](at.updates, at.steps, progress, offline_progress)
+                if self._prepares:
+                    team.adopt(number)
+                batches[number] = batch
+            except FAULTS as error:
+                team.fail(number, error)
+        for number, errors in self.learner.update(batches, at.updates, progress).items() if batches else ():
+            try:
+                self._feed_back[number](errors)
+            except FAULTS as error:
+                team.fail(number, error)
+        at.updates += 1
+
+    def run(self, until: int, interrupted: Callable[[], bool]) -> None:
+        """Tick up to a step, unless a seed fails or the process is interrupted first."""
+        at, faults = self.position, self.team.faults
+        while at.step < until and not faults and not interrupted():
+            self.tick()
+        if self.collector:
+            self.collector.store()
+
+    def check_pure(self) -> None:
+        if self._checked_at != self.position.step:  # once for all the seeds
+            self.backend.check_pure()
+            self._checked_at = self.position.step
 
     def speed(self) -> float:
-        return self.step / self.stopwatch.elapsed
+        """Of one seed."""
+        return self.position.step / self.stopwatch.elapsed
+
+    def join(self, number: int, saved: Mapping[str, Any] | None, code_changed: bool = False) -> list[int]:
+        """Start a seed, or take it up from `state` once its buffers are loaded. Returns the envs that were cut."""
+        lane, lost = self.lanes[number], []
+        if saved is not None and not self.team.live:
+            self.position = Position(*(saved["trainer"][name] for name in ("step", "steps", "updates")))
+            self.clock.steps, self.clock.updates = self.position.steps, self.position.updates
+        lane.position = self.position
+        self.team.join(number)
+        if saved is not None:
+            lost = self._restore(number, saved, code_changed)
+        elif self.envs:
+            self.envs.reset(number)
+        if self.envs and number in self.envs.faults:
+            raise self.envs.faults.pop(number)
+        return lost
+
+    def leave(self, number: int) -> None:
+        self.team.leave(number)
+        self.lanes[number].position = copy.copy(self.lanes[number].position)
+        if self.envs:
+            self.envs.retire(number)
+
+    def statistics(self, number: int) -> dict[str, np.ndarray]:
+        """What the env's wrappers have learned. A policy needs it as it needs its weights."""
+        return self.envs.statistics(number) if self.envs else {}
+
+    def weights(self, number: int) -> dict[str, np.ndarray]:
+        state = export_state(self.team.agents[number])
+        for key, array in state.items():
+            if not np.isfinite(array).all():
+                raise HarnessError(f"The agent's '{key}' holds NaN or infinity. Try a lower agent.lr.")
+        return state | self.statistics(number)
+
+    def metrics(self, number: int) -> dict[str, float | np.ndarray]:
+        """What happened to one seed since the last call."""
+        lane, totals, at = self.lanes[number], self.learner.totals[number], self.position
+        row = averages(lane.episodes, "train/") | {"train/updates": at.updates}
+        row |= {f"train/{name}": total / count for name, (total, count) in totals.items()}
+        row |= self.envs.info_means(number) if self.envs else {}
+        lane.episodes.clear()
+        totals.clear()
+        return {**row, **lane.feed.metrics(at.updates, at.steps)}
+
+    def state(self, number: int) -> dict[str, Any]:
+        """All of one seed but its buffers. Call it within the lane's scope."""
+        lane = self.lanes[number]
+        values = dataclasses.asdict(self.position) | {"episodes": lane.episodes, "totals": self.learner.totals[number]}
+        values["rngs"] = {name: rng.bit_generator.state for name, rng in lane.rngs.items()}
+        state = {"trainer": values, "elapsed": self.stopwatch.elapsed, "torch_rng": torch.get_rng_state().numpy()}
+        state |= {f"agent/{key}": array for key, array in export_state(lane.parts.agent).items()}
+        if self.collector and (memory := self.collector.actor.memory) is not None:
+            state["memory"] = memory[self.collector.rows(number)]
+        snapshots = self.envs.snapshot(number) if self.envs else None
+        state["envs"] = np.frombuffer(pickle.dumps((snapshots, global_random_state())), np.uint8)
+        return state | lane.feed.state()
+
+    def _restore(self, number: int, state: Mapping[str, Any], code_changed: bool) -> list[int]:
+        lane, values, lost = self.lanes[number], state["trainer"], []
+        lane.episodes = [Outcome(*episode) for episode in values["episodes"]]
+        self.learner.totals[number] = values["totals"]
+        lane.feed.restore(state)
+        for name, saved in values["rngs"].items():
+            lane.rngs[name].bit_generator.state = saved
+        import_state(lane.parts.agent, {key.removeprefix("agent/"): array for key, array in state.items()})
+        torch.set_rng_state(torch.from_numpy(state["torch_rng"]))
+        if "envs" not in state:  # release 0.1 kept no global generators for a run with no env
+            return []
+        snapshots, global_random = pickle.loads(state["envs"].tobytes())
+        if self.collector:
+            rows, actor = self.collector.rows(number), self.collector.actor
+            if actor.memory is not None:
+                actor.memory[rows] = state["memory"]
+            lost = self.collector.envs.restore(snapshots, number, changed=code_changed)
+            for env in lost:  # the buffer sees the jump in observations, and ends the episode there
+                actor.forget(rows.start + env)
+        set_global_random_state(global_random)
+        return lost
 
     def close(self) -> None:
         if self.envs:
             self.envs.close()
-
-    def _timing(self, work: str) -> contextlib.AbstractContextManager[None]:
-        if work not in self._cold:
-            return _TIMED
-        self._cold.remove(work)
-        return self.stopwatch.paused()
-
-    def tick(self) -> None:
-        """One offline update, or one step of every env and the updates that fall due."""
-        before, train = self.step, self.config.train
-        if self.step < self.config.offline_updates:
-            self._learn()
-            self.step += 1
-        else:
-            earlier = self.steps
-            self._collect()
-            self.step += self.steps - earlier
-            if self.steps > train.learning_starts:
-                due = self.steps // train.every - max(earlier, train.learning_starts) // train.every
-                for _ in range(due * train.updates):
-                    self._learn()
-        self.agent.advance(before, self.step)
-
-    def _progress(self) -> float:
-        return min(self.steps / self.horizon, 1.0) if self.steps else 0.0
-
-    def _collect(self) -> None:
-        config, envs, memory = self.config, self.envs, self.actor.memory
-        assert envs
-        action = self.actor(envs.now.obs, envs.now.mask, self._progress())
-        if self.steps < config.train.learning_starts and not config.offline_updates:
-            action = self._random(action, envs.now.mask)
-        ended = envs.step(action)
-        extras = self.agent.annotate(action, self.rngs["loop"])
-        if memory is not None:
-            extras["memory"] = memory
-        if envs.before.mask is not None:
-            extras |= {"action_mask": envs.before.mask, "next_action_mask": envs.after.mask}
-        clip = config.env.reward_clip
-        reward = envs.reward.clip(-clip, clip) if clip else envs.reward
-        step = envs.before.obs, action, reward, envs.after.obs, envs.terminated, envs.truncated
-        with self._timing("add"):
-            self.feed.buffers["buffer"].add(*step, extras=extras or None)
-        for env, outcome in ended:
-            self.episodes.append(outcome)
-            self.actor.forget(env)
-        self.steps += config.env.num
-
-    def _learn(self) -> None:
-        progress, offline = self._progress(), self.config.offline_updates
-        offline_progress = min(self.updates / offline, 1) if offline else progress
-        with self._timing("sample"):
-            batch = self.feed.sample(self.updates, self.steps, progress, offline_progress)
-            self.feed.feed_back(self.learner(batch, self.updates, progress))
-        self.updates += 1
-
-    def metrics(self) -> dict[str, Any]:
-        """What happened since the last call."""
-        row = averages(self.episodes, "train/") | {"train/updates": self.updates}
-        row |= {f"train/{name}": total / count for name, (total, count) in self.learner.totals.items()}
-        self.episodes, self.learner.totals = [], {}
-        return row | self.feed.metrics(self.updates, self.steps)
-
-    def state(self) -> dict[str, Any]:
-        """All but the buffers."""
-        values = {name: getattr(self, name) for name in ("step", "steps", "updates", "horizon", "episodes")}
-        values |= {"totals": self.learner.totals, "watched": self.feed.watched}
-        values["rngs"] = {name: rng.bit_generator.state for name, rng in self.rngs.items()}
-        arrays = {f"agent/{key}": array for key, array in export_state(self.agent).items()}
-        arrays["torch_rng"] = torch.get_rng_state().numpy()
-        if self.actor.memory is not None:
-            arrays["memory"] = self.actor.memory
-        if self.envs:
-            arrays["envs"] = np.frombuffer(
-                pickle.dumps((self.envs.snapshot(), global_random_state())), np.uint8
-            )
-        return {"trainer": values, "elapsed": self.stopwatch.elapsed, **arrays}
-
-    def restore(self, state: Mapping[str, Any]) -> list[int]:
-        """Call it after loading the buffers. Returns the envs whose episodes had to be ended."""
-        values = state["trainer"]
-        self.step, self.steps, self.updates = values["step"], values["steps"], values["updates"]
-        self.horizon = values["horizon"] or self.horizon
-        self.episodes = [Outcome(*episode) for episode in values["episodes"]]
-        self.learner.totals, self.feed.watched = values["totals"], values["watched"]
-        for name, rng in self.rngs.items():
-            rng.bit_generator.state = values["rngs"][name]
-        import_state(self.agent, {key.removeprefix("agent/"): array for key, array in state.items()})
-        torch.set_rng_state(torch.from_numpy(state["torch_rng"]))
-        self.actor.memory = state.get("memory")
-        if not self.envs:
-            return []
-        snapshots, global_random = pickle.loads(state["envs"].tobytes())
-        lost = self.envs.restore(snapshots)
-        set_global_random_state(global_random)
-        for env in lost:
-            self.actor.forget(env)  # the buffer sees the jump in observations, and ends the episode there
-        return lost

@@ -1,0 +1,77 @@
+"""What a run's bits depend on besides its config: the machine, the packages, and the user's own code."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.metadata
+import platform
+import site
+import sys
+import sysconfig
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import harness
+from harness import plugins
+from harness.compute import compiler
+from harness.compute.executor import Backend
+from harness.config.schema import Config
+from harness.training.build import Parts
+
+_PACKAGES = ("torch", "numpy", "numba", "gymnasium", "mujoco", "box2d", "ale-py")
+_INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "replay-harness": harness.__version__}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # an extra
+            versions[package] = importlib.metadata.version(package)
+    return versions
+
+
+def setting(config: Config, backend: Backend) -> dict[str, Any]:
+    cpu = f"{compiler.cpu()['model']} ({torch.backends.cpu.get_cpu_capability()})"
+    found = {"device": backend.device, "threads": config.threads, "cpu": cpu, "versions": _versions()}
+    found |= {"gpu": torch.cuda.get_device_name()} if backend.device == "cuda" else {}
+    # Seeds that are compiled together round differently from one alone.
+    together = backend.compile and config.seeds > 1
+    return found | {"compile": backend.compile, "compiled_with": [config.seed, config.seeds] if together else None}
+
+
+def user_code(config: Config, parts: Parts) -> dict[str, str]:
+    """A digest of each file that defines a part of the run, and of the modules imported from beside it.
+
+    Of an installed package, only the defining files count.
+    """
+    named = [plugins.module_name(Path(name).stem if plugins.is_file(name) else name) for name in config.plugins]
+    files = {name: Path(file) for name, module in list(sys.modules.items()) if (file := _source(name, module))}
+    roots = {files[name] for name in (*named, *parts.modules) if name in files}
+    found = {root.name: root for root in roots}
+    for folder in {root.parent for root in roots if not str(root).startswith(_INSTALLED)}:
+        while (folder / "__init__.py").is_file():
+            folder = folder.parent
+        for name, file in files.items():
+            # The script that started the run is a part of it only if it defines one.
+            if not str(file).startswith(_INSTALLED) and folder in file.parents and not name.endswith("main__"):
+                found[file.name if file in roots else file.relative_to(folder).as_posix()] = file
+    return {
+        name: hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+        for name, file in sorted(found.items())
+        if file.is_file()
+    }
+
+
+def _source(name: str, module: object) -> str | None:
+    file = getattr(module, "__dict__", {}).get("__file__")  # getattr would wake lazy modules
+    return file if isinstance(file, str) and name.partition(".")[0] != "harness" else None
+
+
+def changed(earlier: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [name for name in now if earlier.get(name, now[name]) != now[name]]

@@ -1,0 +1,80 @@
+"""What a run will take, and what it will run on."""
+
+from __future__ import annotations
+
+import logging
+
+import torch
+
+from harness.agents.base import Agent
+from harness.buffers.store import memory
+from harness.buffers.store.layout import Layout
+from harness.compute import compiler
+from harness.compute.agents import agent_bytes
+from harness.compute.executor import Backend
+from harness.config.schema import Config
+from harness.errors import HarnessError
+from harness.training.build import Parts
+
+log = logging.getLogger("harness")
+
+_WORTH_COMPILING = 2_000  # updates, over all seeds
+
+
+def total_updates(config: Config) -> int:
+    """Of one seed."""
+    train = config.train
+    due = config.steps // train.every - min(train.learning_starts, config.steps) // train.every
+    return config.offline_updates + due * train.updates
+
+
+def check_memory(config: Config, parts: Parts) -> None:
+    """Refuse a run that cannot fit, by the keys that take the most. ``parts`` are the first seed's."""
+    seeds, size, layout = config.seeds, config.train.batch_size, Layout(parts.agent.spec)
+    row = layout.width + 2 * layout.stack * layout.frame
+    online, mapped = parts.buffers.get("buffer"), config.buffer.get("storage") == "memmap"
+    evaluated = min(config.eval.envs, max(config.eval.episodes, config.eval.final_episodes or 0))
+    needs = {
+        # Its pages are not in use until they are written, so `available` does not count them yet.
+        "buffer.capacity": 0 if online is None or mapped else seeds * online.nbytes,
+        "train.batch_size": seeds * (agent_bytes(parts.agent, size) - agent_bytes(parts.agent, 1) + 3 * size * row),
+        "agent.hidden": seeds * agent_bytes(parts.agent, 1),
+        "env.num and eval.envs": seeds * (config.env.num + evaluated) * parts.bytes_per_env,
+    }
+    total, free = sum(needs.values()), memory.available()
+    if total > free:
+        largest = max(needs, key=needs.__getitem__)
+        raise HarnessError(
+            f"The run needs about {memory.pretty(total)} of memory, and {memory.pretty(free)} is available. "
+            f"{memory.pretty(needs[largest])} of it is for {largest}: lower that{', or seeds' if seeds > 1 else ''}."
+        )
+
+
+def choose_backend(config: Config, agent: Agent, compiled_before: bool | None) -> Backend:
+    device, strict = _device(config.device, agent), config.compile is True
+    # The choice follows from the config alone, and never from what the cache holds.
+    worth_it = config.seeds * total_updates(config) >= _WORTH_COMPILING
+    wanted = worth_it if config.compile == "auto" else bool(config.compile)
+    wanted = wanted if compiled_before is None else compiled_before
+    if device != "cpu":
+        log.warning(f"device={device} is untested: it has never been run on such hardware. device=cpu has.")
+    if wanted and device == "mps":
+        log.warning("Running uncompiled: compilation is for the CPU and CUDA.")
+        wanted = False
+    if wanted and device == "cpu" and not compiler.available():
+        if strict:
+            raise HarnessError("compile=true needs a C++ compiler. Install g++ or clang++, or use compile=auto.")
+        log.warning("Running uncompiled, which is slower: there is no C++ compiler (g++, clang++ or $CXX).")
+        wanted = False
+    return Backend(device, wanted, strict)
+
+
+def _device(wanted: str, agent: Agent) -> str:
+    """Counting CUDA's devices does not start its driver, so env workers can still be forked."""
+    if wanted == "auto":
+        # A small network's time goes to the calls, not the arithmetic, and a GPU's calls cost more.
+        large = max((tensor.numel() for tensor in agent.state.values()), default=0) > 1_000_000
+        return "cuda" if large and torch.cuda.device_count() else "cpu"
+    if (wanted == "cuda" and not torch.cuda.device_count()) or (wanted == "mps" and not torch.mps.device_count()):
+        raise HarnessError(f"device={wanted}, but torch {torch.__version__} finds no such device. Use device=cpu.")
+    return wanted
