@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from harness.commands.arguments import Parser
+from harness.commands.arguments import Parser, count
 
 
 def report(parser: Parser) -> int:
@@ -13,3 +13,22 @@ def report(parser: Parser) -> int:
     from harness.report import command
 
     return command.report(args.folders, args.out, args.baseline, args.measure, args.label)
+
+
+def compare(parser: Parser) -> None:
+    parser.add_argument(
+        "words",
+        nargs="+",
+        metavar="ARM",
+        help="a buffer's name, or quoted overrides; the first is the baseline. A lone KEY=VALUE is for all",
+    )
+    parser.add_argument(
+        "--suite", metavar="NAME", help="quick (the default), control, minatar, or a YAML file"
+    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: runs/compare-SUITE")
+    parser.add_argument("--budget", type=count, metavar="N", help="how many settings each arm tries")
+    parser.add_argument("--jobs", type=count, metavar="N", help="processes; default: one for each core")
+    args = parser.parse()
+    from harness.compare import command
+
+    command.compare(args.words, args.suite, args.out, args.budget, args.jobs)

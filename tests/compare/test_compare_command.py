@@ -1,0 +1,142 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.compare import command, workers
+from harness.errors import HarnessError
+from harness.report import figures
+
+TINY = str(Path(__file__).with_name("tiny.yaml"))
+PLUGIN = """
+from harness.buffers import RingBuffer, Selection, register
+
+@register("{name}")
+class Mine(RingBuffer):
+    def __init__(self, spec, rng, *, window: int = 5, **base):
+        super().__init__(spec, rng, **base)
+        self.window = window
+
+    def select(self, n, progress):
+        return Selection(self.rng.integers({first}, self.store.end, n))
+"""
+
+
+def table(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(figures, "draw", lambda *_: {})
+
+
+@pytest.fixture
+def made_up(monkeypatch, no_figures):
+    """Replaces training. Set ``score(config, seed)``, where None is a crash, and read ``trained``."""
+
+    def train(block, _):
+        config = workers._configured(block.overrides, block.optional).config
+        for seed in range(block.first, block.first + block.seeds):
+            train.trained.append((config.buffer["name"], config.agent["lr"], seed))
+            score, folder = train.score(config, seed), block.folder / f"seed-{seed}"
+            folder.mkdir(parents=True, exist_ok=True)
+            summary = {"version": 1, "status": "failed" if score is None else "finished", "steps": 40}
+            (folder / "summary.json").write_text(
+                json.dumps(summary | {"final_return": score, "error": train.error})
+            )
+            (folder / "config.yaml").write_text(f"seed: {seed}\nenv: {{id: x}}")
+            (folder / "metrics.jsonl").write_text(
+                "\n".join(json.dumps({"step": step, "eval/return": score}) for step in (20, 40))
+            )
+
+    train.trained, train.error = [], "Boom"
+    monkeypatch.setattr(workers, "_train", train)
+    return train
+
+
+def test_each_arm_is_confirmed_at_its_own_best_rate_on_fresh_seeds(workdir, made_up):
+    def score(config, seed):
+        best, peak = {"uniform": (0.001, 0.4), "prioritized": (0.003, 1.0)}[config.buffer["name"]]
+        return peak if config.agent["lr"] == best else 0.25
+
+    made_up.score = score
+    command.compare(["uniform", "prioritized", "seeds=12"], TINY, Path("out"), budget=3, jobs=1)
+    [task, suite] = table("out/verdicts.csv")
+    assert list(task) == ["arm", "task", "verdict", "difference", "low", "high", "seeds"]
+    assert [suite[key] for key in ("arm", "task", "verdict", "seeds")] == [
+        "prioritized",
+        "all",
+        "better",
+        "12",
+    ]
+    assert float(task["difference"]) == pytest.approx(0.6 / 0.75)
+    fresh = [run for run in made_up.trained if run[2] >= 12]
+    assert len(made_up.trained) - len(fresh) == 2 * 3 * 12
+    assert fresh == [
+        (*arm, seed) for arm in (("uniform", 0.001), ("prioritized", 0.003)) for seed in range(1000, 1012)
+    ]
+    assert [row["setting"] for row in table("out/tuning.csv") if row["chosen"] == "1"] == [
+        "agent.lr=0.001",
+        "agent.lr=0.003",
+    ]
+
+
+def test_crashes_count_against_their_arm(workdir, made_up, capsys):
+    made_up.score = lambda config, seed: None if config.buffer["name"] == "graph" and seed % 4 else 1.0
+    command.compare(["uniform", "graph", "seeds=12"], TINY, Path("out"), budget=1, jobs=1)
+    found = table("out/verdicts.csv")[-1]
+    assert (found["verdict"], float(found["difference"])) == ("worse", -0.75)
+    assert "counting 9 of its 12 runs as failed" in capsys.readouterr().out
+
+
+def test_a_full_disk_gives_no_verdict(workdir, made_up):
+    made_up.score = lambda config, seed: None if seed == 1001 else 1.0
+    made_up.error = "The run failed at step 3: the disk is full."
+    with pytest.raises(HarnessError, match="disk is full"):
+        command.compare(["uniform", "graph"], TINY, Path("out"), budget=1, jobs=1)
+    assert not Path("out/verdicts.csv").exists()
+
+
+def test_a_second_copy_of_an_arm_has_seeds_of_its_own(workdir, made_up):
+    made_up.score = lambda config, seed: np.random.default_rng(seed).random()
+    command.compare(["uniform", "uniform"], TINY, Path("out"), budget=1, jobs=1)
+    assert len(set(made_up.trained)) == len(made_up.trained) == 8
+    assert table("out/verdicts.csv")[-1]["verdict"] == "undecided"
+
+
+def test_an_arm_is_judged_on_the_tasks_that_it_fits(workdir, made_up, capsys):
+    made_up.score = lambda config, seed: seed % 2
+    Path("two.yaml").write_text("tasks: {bits: {env: bitflip}, pole: {env: cartpole}}")
+    command.compare(["uniform", "hindsight", "seeds=2"], "two.yaml", budget=1, jobs=1)
+    assert [row["task"] for row in table("runs/compare-two/verdicts.csv")] == ["bits", "all"]
+    assert "hindsight is not run on pole" in capsys.readouterr().out
+
+
+def test_a_plugin_is_tuned_judged_and_run_again_only_when_it_changes(workdir, cli, no_figures):
+    plugin = Path("newest.py")
+    plugin.write_text(PLUGIN.format(name="newest", first="self.store.end - self.window"))
+    words = f"compare uniform 'newest buffer.window=2,9' plugins=newest.py --suite {TINY} --budget 2 --jobs 1"
+    code, said = cli(words)
+    assert code == 0, said
+    assert "newest buffer.window=2,9: undecided" in said
+    out = Path("runs/compare-tiny")
+    tried = [row["setting"].split()[-1] for row in table(out / "tuning.csv")[2:]]
+    assert sorted(tried) == ["buffer.window=2", "buffer.window=9"]
+    first = (out / "verdicts.csv").read_text()
+    assert "16 runs were reused" in cli(words)[1]
+    assert (out / "verdicts.csv").read_text() == first
+    assert cli(f"eval {next(out.glob('runs/newest*/*/*/seed-1000'))} --episodes 1")[0] == 0
+    plugin.write_text(plugin.read_text() + "# edited\n")
+    assert "8 runs were reused" in cli(words)[1]
+
+
+def test_a_plugin_with_a_bug_is_reported_from_the_worker_processes(workdir, cli):
+    Path("buggy.py").write_text(PLUGIN.format(name="buggy", first="1 // (self.store.end < 30)"))
+    code, said = cli(f"compare uniform buggy plugins=buggy.py --suite {TINY} --budget 1 --jobs 2")
+    assert code == 2
+    assert "Every run of buggy failed" in said
+    assert "ZeroDivisionError" in said
