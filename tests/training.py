@@ -62,9 +62,9 @@ def signal_at(step, number=signal.SIGTERM):
     tick = Trainer.tick
 
     def tick_and_signal(self):
-        before = self.step
+        before = self.position.step
         tick(self)
-        if before < step <= self.step:
+        if before < step <= self.position.step:
             os.kill(os.getpid(), number)
 
     with mock.patch.object(Trainer, "tick", tick_and_signal):

@@ -10,7 +10,9 @@ def resume(parser: Parser) -> int:
     parser.add_overrides("steps=N extends the run")
     args = parser.parse()
     changes = overrides(args.overrides)
-    group = next((each for each in map(RunFolder, sorted(args.run.expanduser().glob("seed-*"))) if each.used), None)
+    group = next(
+        (each for each in map(RunFolder, sorted(args.run.expanduser().glob("seed-*"))) if each.used), None
+    )
     if group and not RunFolder(args.run).used and (seeds := group.summary().get("group")):
         config = group.config(seeds | changes)
         config.run_dir = str(args.run)

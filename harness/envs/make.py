@@ -50,7 +50,7 @@ def env_function(function: Callable[..., gym.Env]) -> Iterator[str]:
             f"env= takes a function that makes an env, as in env=lambda: MyEnv(), not {function}. "
             "Training and evaluation each need copies of their own."
         )
-    _arguments(function, {}, "env=")
+    check_call(function, {}, "env=")
     with private_global_random(0), no_exit("env="):
         first, second = _checked(function(), "env="), _checked(function(), "env=")
     if first.unwrapped is second.unwrapped:
@@ -132,7 +132,7 @@ def make_layers(config: Env, render: bool = False) -> tuple[gym.Env, int]:
 
 def _from_function(config: Env) -> gym.Env:
     function = _functions[str(config.id)]
-    env = function(**_arguments(function, config.kwargs, "env.kwargs"))
+    env = function(**check_call(function, config.kwargs, "env.kwargs"))
     if not config.max_episode_steps:
         return env
     limits = [layer for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
@@ -143,11 +143,11 @@ def _from_function(config: Env) -> gym.Env:
 
 def _from_registry(config: Env, render: bool) -> gym.Env:
     spec, function = _find(str(config.id)), creator(config)
-    given = _arguments(function, {**spec.kwargs, **config.kwargs}, f"env.kwargs of {spec.id}")
+    given = check_call(function, {**spec.kwargs, **config.kwargs}, f"env.kwargs of {spec.id}")
     kwargs = {key: given[key] for key in config.kwargs}
     if render:
         kwargs["render_mode"] = "rgb_array"
-        _arguments(function, given | kwargs, f"{spec.id} cannot render, so it has no video")
+        check_call(function, given | kwargs, f"{spec.id} cannot render, so it has no video")
     if isinstance(function, type) and not issubclass(function, gym.Env):
         raise HarnessError(f"{spec.id} must be a subclass of gymnasium.Env, and {function} is not.")
     bare = dataclasses.replace(spec, order_enforce=False)  # one wrapper less on every step
@@ -194,7 +194,7 @@ def _wrapped(env: gym.Env, entry: str | dict[str, Any]) -> gym.Env:
     )
     if not callable(wrapper):
         raise HarnessError(f"{what} is not a wrapper class.")
-    options = _arguments(wrapper, options, what, env)
+    options = check_call(wrapper, options, what, env)
     with warnings.catch_warnings(), _refusals(wrapper, what):
         warnings.filterwarnings("ignore", ".*precision lowered by casting")  # a config has no float32
         return _checked(wrapper(env, **options), what)
@@ -206,7 +206,7 @@ def _checked(env: object, what: str) -> gym.Env:
     return env
 
 
-def _arguments(
+def check_call(
     function: Callable[..., object], kwargs: dict[str, Any], what: str, *args: object
 ) -> dict[str, Any]:
     """The arguments as the function wants them. A mistyped one is told apart from a TypeError inside it."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from harness import params, plugins
 from harness.config.schema import Config
+from harness.envs.make import check_call
 from harness.errors import HarnessError
 from harness.training.callbacks import Callback, Run
 from harness.training.stopping import stop_rules
@@ -23,13 +24,19 @@ def users_callbacks(config: Config, objects: Sequence[object], own_copies: bool)
     for entry in config.callbacks:
         keys = dict(entry) if isinstance(entry, dict) else {"_target_": entry}
         if not isinstance(target := keys.pop("_target_", None), str):
-            raise HarnessError(f"callbacks: {entry} needs a _target_, as in {{_target_: module:Class, key: 1}}.")
+            raise HarnessError(
+                f"callbacks: {entry} needs a _target_, as in {{_target_: module:Class, key: 1}}."
+            )
         cls = plugins.locate(target, "callbacks")
         if not (isinstance(cls, type) and issubclass(cls, Callback)):
             raise HarnessError(f"callbacks: {target} must name a subclass of harness.Callback.")
-        every = keys.pop("every") if "every" in keys and "every" not in inspect.signature(cls).parameters else None
-        check_call(cls, keys, f"callbacks: {target}")
-        found.append(cls(**keys))
+        every = (
+            keys.pop("every")
+            if "every" in keys and "every" not in inspect.signature(cls).parameters
+            else None
+        )
+
+        found.append(cls(**check_call(cls, keys, f"callbacks: {target}")))
         if every is not None:
             found[-1].every = every
     for callback in copy.deepcopy(objects) if own_copies else objects:
@@ -119,7 +126,9 @@ class Callbacks:
         for name in state.get("callbacks", ()):
             prefix = f"callbacks/{name}/"
             if name in self._users:
-                self._users[name].restore({k.removeprefix(prefix): state[k] for k in state if k.startswith(prefix)})
+                self._users[name].restore(
+                    {k.removeprefix(prefix): state[k] for k in state if k.startswith(prefix)}
+                )
             elif name != "Patience.0":
                 run._note(f"The callback {name.rpartition('.')[0]} was not given again.", exact=False)
 

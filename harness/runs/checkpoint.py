@@ -12,12 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from harness import archive, policy
+from harness import archive
 from harness.buffers import Buffer
-from harness.config.schema import Config
 from harness.errors import HarnessError
-from harness.runs.folder import POLICIES, RunFolder
-from harness.training.callbacks import Callback, Run
 
 log = logging.getLogger("harness")
 

@@ -74,7 +74,12 @@ class Display(logging.Handler):
         for folder in self._folders:
             if self._about in (None, folder):
                 _append(folder, [line])
-        if self._quiet or where == "file" or text in self._said or (where == "plain" and (self._live or self._cell)):
+        if (
+            self._quiet
+            or where == "file"
+            or text in self._said
+            or (where == "plain" and (self._live or self._cell))
+        ):
             return
         self._said.add(text)
         if self._live:

@@ -42,7 +42,10 @@ def setting(config: Config, backend: Backend) -> dict[str, Any]:
     found |= {"gpu": torch.cuda.get_device_name()} if backend.device == "cuda" else {}
     # Seeds that are compiled together round differently from one alone.
     together = backend.compile and config.seeds > 1
-    return found | {"compile": backend.compile, "compiled_with": [config.seed, config.seeds] if together else None}
+    return found | {
+        "compile": backend.compile,
+        "compiled_with": [config.seed, config.seeds] if together else None,
+    }
 
 
 def user_code(config: Config, parts: Parts) -> dict[str, str]:
@@ -50,8 +53,12 @@ def user_code(config: Config, parts: Parts) -> dict[str, str]:
 
     Of an installed package, only the defining files count.
     """
-    named = [plugins.module_name(Path(name).stem if plugins.is_file(name) else name) for name in config.plugins]
-    files = {name: Path(file) for name, module in list(sys.modules.items()) if (file := _source(name, module))}
+    named = [
+        plugins.module_name(Path(name).stem if plugins.is_file(name) else name) for name in config.plugins
+    ]
+    files = {
+        name: Path(file) for name, module in list(sys.modules.items()) if (file := _source(name, module))
+    }
     roots = {files[name] for name in (*named, *parts.modules) if name in files}
     found = {root.name: root for root in roots}
     for folder in {root.parent for root in roots if not str(root).startswith(_INSTALLED)}:
@@ -59,7 +66,11 @@ def user_code(config: Config, parts: Parts) -> dict[str, str]:
             folder = folder.parent
         for name, file in files.items():
             # The script that started the run is a part of it only if it defines one.
-            if not str(file).startswith(_INSTALLED) and folder in file.parents and not name.endswith("main__"):
+            if (
+                not str(file).startswith(_INSTALLED)
+                and folder in file.parents
+                and not name.endswith("main__")
+            ):
                 found[file.name if file in roots else file.relative_to(folder).as_posix()] = file
     return {
         name: hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]

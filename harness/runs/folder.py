@@ -160,12 +160,17 @@ class RunFolder:
         if (self.path / _RECORDED).is_file():
             return _filled(self.raw_config(_RECORDED))
         raw = self.raw_config()  # release 0.1 kept no second copy, but its policy has the agent's keys
-        with contextlib.suppress(HarnessError), archive.Reader(self.path / POLICIES["last"], "policy") as file:
+        with (
+            contextlib.suppress(HarnessError),
+            archive.Reader(self.path / POLICIES["last"], "policy") as file,
+        ):
             raw["agent"] = file.meta["agent"]
         return _filled(raw)
 
     def changed_plugins(self, config: Config) -> list[str]:
-        files = [plugin for plugin in config.plugins if plugins.is_file(plugin) and self._copy_of(plugin).is_file()]
+        files = [
+            plugin for plugin in config.plugins if plugins.is_file(plugin) and self._copy_of(plugin).is_file()
+        ]
         return [file for file in files if Path(file).read_bytes() != self._copy_of(file).read_bytes()]
 
     def record(self, config: Config) -> None:

@@ -15,7 +15,6 @@ from typing import Any
 import torch
 
 from harness.compute.agents import reset_notice
-from harness.compute.executor import Backend
 from harness.compute.team import FAULTS
 from harness.config.schema import Config, Job
 from harness.envs.randomness import private_global_random
@@ -73,18 +72,28 @@ def _starting(config: Config) -> Iterator[None]:
 def _claim(job: Job, display: Display, stack: contextlib.ExitStack) -> list[Member]:
     config = job.config
     if config.seeds > _MOST_SEEDS:
-        raise HarnessError(f"seeds={config.seeds:,} is over {_MOST_SEEDS}. Split it: --multirun seeds=64 seed=0,64.")
+        raise HarnessError(
+            f"seeds={config.seeds:,} is over {_MOST_SEEDS}. Split it: --multirun seeds=64 seed=0,64."
+        )
     label = "-".join([config.agent["name"], config.buffer["name"], config.env.id or "offline"])
-    root = Path(config.run_dir).expanduser() if config.run_dir else new_folder(re.sub(r"[^\w.-]", "_", label)[:150])
+    root = (
+        Path(config.run_dir).expanduser()
+        if config.run_dir
+        else new_folder(re.sub(r"[^\w.-]", "_", label)[:150])
+    )
     fresh, config.run_dir = not config.run_dir or not root.exists(), str(root)
     if config.seeds == 1:
         return [stack.enter_context(Member(job, config, display, fresh).claimed())]
     if RunFolder(root).used:
-        raise HarnessError(f"{root} holds one run, and seeds={config.seeds} needs a folder of runs. Use another run_dir.")
+        raise HarnessError(
+            f"{root} holds one run, and seeds={config.seeds} needs a folder of runs. Use another run_dir."
+        )
     if fresh:
         stack.callback(_remove_if_empty, root)
     seeds = range(config.seed, config.seed + config.seeds)
-    configs = [dataclasses.replace(config, seed=seed, seeds=1, run_dir=str(root / f"seed-{seed}")) for seed in seeds]
+    configs = [
+        dataclasses.replace(config, seed=seed, seeds=1, run_dir=str(root / f"seed-{seed}")) for seed in seeds
+    ]
     return [stack.enter_context(Member(job, each, display, False).claimed()) for each in configs]
 
 
@@ -94,7 +103,12 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 def _prepare(
-    job: Job, members: list[Member], wanted: list[Member], stop: Stop, display: Display, stack: contextlib.ExitStack
+    job: Job,
+    members: list[Member],
+    wanted: list[Member],
+    stop: Stop,
+    display: Display,
+    stack: contextlib.ExitStack,
 ) -> Trainer:
     """Build every seed, finished ones too: a compiled call's rounding depends on how many it serves."""
     config, shared = job.config, Shared()
@@ -133,7 +147,10 @@ def _prepare(
 
 def _train(job: Job, trainer: Trainer, members: list[Member], stop: Stop, display: Display) -> None:
     """After a kill in the middle of saving, some seeds are ahead. Each joins when the rest have caught up."""
-    waiting, by_number = sorted(members, key=lambda member: member.first_step), {m.run._number: m for m in members}
+    waiting, by_number = (
+        sorted(members, key=lambda member: member.first_step),
+        {m.run._number: m for m in members},
+    )
     setting, team = fingerprint.setting(job.config, trainer.backend), trainer.team
     code = fingerprint.user_code(job.config, trainer.lanes[0].parts)
 
@@ -160,7 +177,9 @@ def _train(job: Job, trainer: Trainer, members: list[Member], stop: Stop, displa
             due = [step for member in each() for step in member.callbacks.next_due(trainer.position.step)]
             try:
                 if team.live:
-                    trainer.run(min([trainer.end, *due, *(member.first_step for member in waiting)]), stop.pending)
+                    trainer.run(
+                        min([trainer.end, *due, *(member.first_step for member in waiting)]), stop.pending
+                    )
             except FAULTS as error:  # one that no single seed is to blame for
                 team.faults |= dict.fromkeys(team.live, error)
             while team.faults:
@@ -199,13 +218,23 @@ def _say_result(members: list[Member], summary: dict[str, Any], root: Path) -> N
         if own.get("status") == "failed":
             log.error(f"{who}{own['error']}")
         elif own.get("status") == "finished":
-            names = ("final_return", "best_return", "final_success", "final_normalized_score", "estimated_return")
+            names = (
+                "final_return",
+                "best_return",
+                "final_success",
+                "final_normalized_score",
+                "estimated_return",
+            )
             scores = "".join(f"{name} {own[name]:.2f}, " for name in names if own.get(name) is not None)
             log.info(f"{who}Finished {_done(own)}: {scores}{own['steps_per_second']:,.0f} steps/s.")
     if stopped := [member.summary for member in members if member.summary.get("status") == "interrupted"]:
-        log.info(f"Interrupted and saved after {_done(stopped[0])}. To go on: python -m harness resume {where}")
+        log.info(
+            f"Interrupted and saved after {_done(stopped[0])}. To go on: python -m harness resume {where}"
+        )
     if len(members) > 1 and summary["final_return"] is not None:
-        log.info(f"Mean final_return {summary['final_return']:.2f}. With intervals: python -m harness report {where}")
+        log.info(
+            f"Mean final_return {summary['final_return']:.2f}. With intervals: python -m harness report {where}"
+        )
     log.info(f"Run folder: {root}")
     log.info(f"Watch it:   tensorboard --logdir {where}")
 

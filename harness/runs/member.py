@@ -24,10 +24,10 @@ from harness.runs.callbacks import Callbacks, users_callbacks
 from harness.runs.console import Display
 from harness.runs.folder import POLICIES, RunFolder
 from harness.runs.metrics import Logging
+from harness.runs.start import start_from_run
 from harness.training.callbacks import Callback, Run
 from harness.training.loop import Trainer
 from harness.training.scoring import Evaluation, Examiner
-from harness.runs.start import start_from_run
 
 log = logging.getLogger("harness")
 
@@ -77,13 +77,20 @@ class Member:
                 shutil.rmtree(folder.path, ignore_errors=True)
 
     def _asked_for_more(self) -> bool:
-        return self.config.steps > self._recorded["steps"] or params.plain(self.config.stop) != self._recorded["stop"]
+        return (
+            self.config.steps > self._recorded["steps"]
+            or params.plain(self.config.stop) != self._recorded["stop"]
+        )
 
     def is_done(self) -> bool:
         """Finished, with nothing more asked of it, and with sound policies: a checkpoint can rebuild those."""
         if self.summary.get("status") != "finished":
             return False
-        if self._asked_for_more() if self.summary.get("stopped") else self.summary["steps"] < self.config.steps:
+        if (
+            self._asked_for_more()
+            if self.summary.get("stopped")
+            else self.summary["steps"] < self.config.steps
+        ):
             return False
         for name in ("last", "best") if self.summary.get("best_return") is not None else ("last",):
             try:
@@ -174,16 +181,24 @@ class Member:
 
     def _code_changed(self, code: dict[str, str]) -> bool:
         now, earlier = self.run._lane.parts.facts.get("env_digest"), self.summary
-        return earlier.get("env_digest", now) != now or bool(fingerprint.changed(earlier.get("code", {}), code))
+        return earlier.get("env_digest", now) != now or bool(
+            fingerprint.changed(earlier.get("code", {}), code)
+        )
 
     def _changes(self, setting: dict[str, Any], code: dict[str, str]) -> list[str]:
         earlier = self.summary
         if not earlier:
             return ["summary.json was missing, so the machine, versions and code could not be compared."]
-        found = [f"'{key}' was {earlier.get(key)}, and is now {now}." for key, now in setting.items() if earlier.get(key) != now]
+        found = [
+            f"'{key}' was {earlier.get(key)}, and is now {now}."
+            for key, now in setting.items()
+            if earlier.get(key) != now
+        ]
         edited = [] if "code" in earlier else self.folder.changed_plugins(self.config)
         found += [f"The plugin {name} has changed." for name in edited]
-        found += [f"The file {name} has changed." for name in fingerprint.changed(earlier.get("code", {}), code)]
+        found += [
+            f"The file {name} has changed." for name in fingerprint.changed(earlier.get("code", {}), code)
+        ]
         if earlier.get("env_digest") not in (None, self.run._lane.parts.facts.get("env_digest")):
             found.append("The env does not behave as it did.")
         return found
@@ -209,9 +224,16 @@ class Member:
             log.info(f"Stopping at step {run.step:,}: {run._stopped}.")
         self.callbacks.finish()
         state = {key: array for key, array in run._weights().items() if key in run._agent.state}
-        run._results["weights_sha256"] = hashlib.sha256(b"".join(state[key].tobytes() for key in sorted(state))).hexdigest()
-        if earlier.get("updates") and (lost := run._trainer.backend.uncompiled - set(earlier.get("uncompiled", ()))):
-            run._note(f"{' and '.join(sorted(lost))} ran compiled before, and could not be compiled now.", exact=False)
+        run._results["weights_sha256"] = hashlib.sha256(
+            b"".join(state[key].tobytes() for key in sorted(state))
+        ).hexdigest()
+        if earlier.get("updates") and (
+            lost := run._trainer.backend.uncompiled - set(earlier.get("uncompiled", ()))
+        ):
+            run._note(
+                f"{' and '.join(sorted(lost))} ran compiled before, and could not be compiled now.",
+                exact=False,
+            )
         self._end("finished")
 
     def interrupt(self) -> None:

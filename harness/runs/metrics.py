@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import math
 import os
 import time
 import zlib
@@ -43,14 +42,19 @@ class Logging(Callback):
         lines = self._folder / "metrics.jsonl"
         held = lines.read_bytes() if lines.exists() else b""
         if len(held) < self._sizes.get(lines.name, 0) or self._digest not in (None, zlib.crc32(held)):
-            run._note(f"metrics.jsonl was cut, changed or removed before the resume at step {run.step}.", exact=False)
+            run._note(
+                f"metrics.jsonl was cut, changed or removed before the resume at step {run.step}.",
+                exact=False,
+            )
             lines.write_bytes(held := held[: held.rfind(b"\n") + 1])
         self._digest = zlib.crc32(held)
         if any(self._folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
             time.sleep(1 - time.time() % 1)  # TensorBoard orders the files by the second in their names
         self._lines = self._open.enter_context(lines.open("ab"))
         # purge_step tells a TensorBoard that is already running to forget what it read from there on.
-        writer = self._open.enter_context(SummaryWriter(str(self._folder), purge_step=run._handled + 1, flush_secs=2))
+        writer = self._open.enter_context(
+            SummaryWriter(str(self._folder), purge_step=run._handled + 1, flush_secs=2)
+        )
         self._events = writer.file_writer
         if not self._sizes:  # with no list of columns declared, TensorBoard shows the union of all runs' keys
             keys = flatten(params.plain(self._config)).items()

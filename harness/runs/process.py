@@ -13,7 +13,6 @@ import torch
 
 from harness.envs.randomness import private_global_random
 from harness.envs.workers import STOP_SIGNALS
-from harness.errors import HarnessError
 
 
 @contextlib.contextmanager

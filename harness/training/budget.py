@@ -37,7 +37,8 @@ def check_memory(config: Config, parts: Parts) -> None:
     needs = {
         # Its pages are not in use until they are written, so `available` does not count them yet.
         "buffer.capacity": 0 if online is None or mapped else seeds * online.nbytes,
-        "train.batch_size": seeds * (agent_bytes(parts.agent, size) - agent_bytes(parts.agent, 1) + 3 * size * row),
+        "train.batch_size": seeds
+        * (agent_bytes(parts.agent, size) - agent_bytes(parts.agent, 1) + 3 * size * row),
         "agent.hidden": seeds * agent_bytes(parts.agent, 1),
         "env.num and eval.envs": seeds * (config.env.num + evaluated) * parts.bytes_per_env,
     }
@@ -63,7 +64,9 @@ def choose_backend(config: Config, agent: Agent, compiled_before: bool | None) -
         wanted = False
     if wanted and device == "cpu" and not compiler.available():
         if strict:
-            raise HarnessError("compile=true needs a C++ compiler. Install g++ or clang++, or use compile=auto.")
+            raise HarnessError(
+                "compile=true needs a C++ compiler. Install g++ or clang++, or use compile=auto."
+            )
         log.warning("Running uncompiled, which is slower: there is no C++ compiler (g++, clang++ or $CXX).")
         wanted = False
     return Backend(device, wanted, strict)
@@ -75,6 +78,10 @@ def _device(wanted: str, agent: Agent) -> str:
         # A small network's time goes to the calls, not the arithmetic, and a GPU's calls cost more.
         large = max((tensor.numel() for tensor in agent.state.values()), default=0) > 1_000_000
         return "cuda" if large and torch.cuda.device_count() else "cpu"
-    if (wanted == "cuda" and not torch.cuda.device_count()) or (wanted == "mps" and not torch.mps.device_count()):
-        raise HarnessError(f"device={wanted}, but torch {torch.__version__} finds no such device. Use device=cpu.")
+    if (wanted == "cuda" and not torch.cuda.device_count()) or (
+        wanted == "mps" and not torch.mps.device_count()
+    ):
+        raise HarnessError(
+            f"device={wanted}, but torch {torch.__version__} finds no such device. Use device=cpu."
+        )
     return wanted

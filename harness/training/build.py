@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import torch
 
 from harness import spaces
 from harness.agents.base import Agent, draws_of
@@ -18,11 +17,11 @@ from harness.agents.blocks.draws import Windows
 from harness.buffers import Buffer, Spec, make
 from harness.compute.agents import build_agent
 from harness.config import presets
+from harness.config.resolve import REGISTRIES
 from harness.config.schema import Config, class_name, flatten, own_keys
 from harness.errors import HarnessError, Unsupported
 from harness.plugins import module_name
 from harness.registry import BUFFERS
-from harness.config.resolve import REGISTRIES
 from harness.training.feed import WindowSource
 from harness.training.offline import fill, read_dataset
 from harness.training.streams import stream, stream_seed
@@ -79,13 +78,22 @@ def build(config: Config, folder: Path, shared: Shared | None = None) -> Parts:
     facts["env_digest"] = task and task.behaviour
     if config.dataset.path:
         columns = (*spec.fields, *agent.dataset_columns)
-        data = shared.data = shared.data if shared.data and not columns else read_dataset(config, spec, columns)
-        buffers["dataset"] = _buffer(config, agent, agent.spec._replace(num_envs=1), folder, "dataset", len(data))
+        data = shared.data = (
+            shared.data if shared.data and not columns else read_dataset(config, spec, columns)
+        )
+        buffers["dataset"] = _buffer(
+            config, agent, agent.spec._replace(num_envs=1), folder, "dataset", len(data)
+        )
         fill(config, agent, data, buffers["dataset"])
-        facts |= {"reference_scores": data.reference_scores or scores, "dataset_fingerprint": data.fingerprint}
+        facts |= {
+            "reference_scores": data.reference_scores or scores,
+            "dataset_fingerprint": data.fingerprint,
+        }
         facts["dataset_return"] = float(np.mean(data.episode_returns))
     elif agent.offline:
-        log.warning(f"There is no dataset.path, so {config.agent['name']} trains online against its own replay.")
+        log.warning(
+            f"There is no dataset.path, so {config.agent['name']} trains online against its own replay."
+        )
     code = _users_modules(config)
     modules = [*(task.modules if task else ()), *(name for names in code.values() for name in names)]
     plugins = {kind for kind, names in code.items() if names}
@@ -96,7 +104,11 @@ def build(config: Config, folder: Path, shared: Shared | None = None) -> Parts:
 def _users_modules(config: Config) -> dict[str, list[str]]:
     """Of the classes behind the agent and the buffers, and of whatever their keys name as module:name."""
     found: dict[str, list[str]] = {"agent": [], "buffer": []}
-    for kind, section in (("agent", config.agent), ("buffer", config.buffer), ("buffer", config.dataset.buffer)):
+    for kind, section in (
+        ("agent", config.agent),
+        ("buffer", config.buffer),
+        ("buffer", config.dataset.buffer),
+    ):
         if section:
             classes = [REGISTRIES[kind].get(name) for name in class_name(section).split("+")]
             names = [base.__module__ for cls in classes for base in cls.__mro__]

@@ -93,7 +93,13 @@ class Run:
 
         return policy.from_state(self._lane.config.agent, self._lane.parts.spec, self._weights())
 
-    def log(self, values: Mapping[str, ArrayLike] | str | None = None, value: ArrayLike | None = None, /, **more: ArrayLike) -> None:
+    def log(
+        self,
+        values: Mapping[str, ArrayLike] | str | None = None,
+        value: ArrayLike | None = None,
+        /,
+        **more: ArrayLike,
+    ) -> None:
         """Add to this step's row: ``log({"a": 1})``, ``log("a", 1)`` or ``log(a=1)``. Arrays are histograms."""
         import numpy as np
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from harness.agents.base import Agent
-from harness.training.intake import Intake
 from harness.compute.calls import Actor
 from harness.compute.executor import Backend
 from harness.compute.team import FAULTS, Team
 from harness.envs.group import EnvGroup
+from harness.training.intake import Intake
 from harness.training.lane import Lane
 from harness.training.stopwatch import Stopwatch
 
@@ -17,7 +17,9 @@ from harness.training.stopwatch import Stopwatch
 class Collector:
     """The arrays have ``env.num`` rows for each seed, one seed after another."""
 
-    def __init__(self, lanes: list[Lane], envs: EnvGroup, team: Team, backend: Backend, stopwatch: Stopwatch) -> None:
+    def __init__(
+        self, lanes: list[Lane], envs: EnvGroup, team: Team, backend: Backend, stopwatch: Stopwatch
+    ) -> None:
         config = lanes[0].config
         self.envs, self._lanes, self._team, self._count = envs, lanes, team, config.env.num
         self._stopwatch = stopwatch
@@ -35,7 +37,9 @@ class Collector:
         action = self.actor(envs.now.obs, envs.now.mask, progress)
         for number in team.live if at_random else ():
             rows, mask = self.rows(number), envs.now.mask
-            action[rows] = self._lanes[number].random_actions(action[rows], None if mask is None else mask[rows])
+            action[rows] = self._lanes[number].random_actions(
+                action[rows], None if mask is None else mask[rows]
+            )
         for row, outcome in envs.step(action):
             self._lanes[row // self._count].episodes.append(outcome)
             self.actor.forget(row)
@@ -55,12 +59,15 @@ class Collector:
             self._team.fail(*self.envs.faults.popitem())
 
     def _annotations(self, action: np.ndarray) -> dict[str, np.ndarray]:
-        found = {k: self._annotate[k](action[self.rows(k)], self._lanes[k].rngs["loop"]) for k in self._team.live}
+        found = {
+            k: self._annotate[k](action[self.rows(k)], self._lanes[k].rngs["loop"]) for k in self._team.live
+        }
         filler = next(iter(found.values()), {})
         if len(self._lanes) == 1:
             return filler
         return {
-            name: np.concatenate([found.get(k, filler)[name] for k in range(len(self._lanes))]) for name in filler
+            name: np.concatenate([found.get(k, filler)[name] for k in range(len(self._lanes))])
+            for name in filler
         }
 
     def store(self) -> None:

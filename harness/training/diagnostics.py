@@ -55,7 +55,12 @@ class Diagnostics:
 
     def state(self) -> dict[str, np.ndarray]:
         used = np.flatnonzero(self._slots[:, REPLAYS])
-        return {"used": used, "slots": self._slots[used], "sums": self._sums, "complete": np.array(self._complete)}
+        return {
+            "used": used,
+            "slots": self._slots[used],
+            "sums": self._sums,
+            "complete": np.array(self._complete),
+        }
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._complete = bool(state.get("complete", False))  # release 0.1 counted nothing
@@ -64,7 +69,9 @@ class Diagnostics:
 
 
 @kernel
-def _count(slots: np.ndarray, sums: np.ndarray, ids: np.ndarray, weight: np.ndarray, size: int, steps: int) -> None:
+def _count(
+    slots: np.ndarray, sums: np.ndarray, ids: np.ndarray, weight: np.ndarray, size: int, steps: int
+) -> None:
     if sums[NUMBER] == 0 or 16 * (steps - sums[BEGAN]) > size or sums[DRAWN] >= _LONGEST_STRETCH:
         sums[NUMBER], sums[BEGAN], sums[DRAWN] = sums[NUMBER] + 1, steps, 0
     stretch, total, squares, count = int(sums[NUMBER]), 0.0, 0.0, 0

@@ -67,7 +67,9 @@ def _join(first: Batch, second: Batch) -> Batch:
 class Feed:
     """``buffers`` has the online one as "buffer", and the dataset's as "dataset"."""
 
-    def __init__(self, config: Config, agent: Agent, buffers: dict[str, Buffer], rng: np.random.Generator) -> None:
+    def __init__(
+        self, config: Config, agent: Agent, buffers: dict[str, Buffer], rng: np.random.Generator
+    ) -> None:
         draws = draws_of(agent)
         self._sources = {name: _Source(buffer, draws) for name, buffer in buffers.items()}
         self._online, self._dataset = self._sources.get("buffer"), self._sources.get("dataset")
@@ -139,9 +141,13 @@ class Feed:
 
     def state(self) -> dict[str, np.ndarray]:
         states = {name: source.diagnostics.state() for name, source in self._sources.items()}
-        return {f"draws/{name}/{key}": value for name, state in states.items() for key, value in state.items()}
+        return {
+            f"draws/{name}/{key}": value for name, state in states.items() for key, value in state.items()
+        }
 
     def restore(self, state: Mapping[str, Any]) -> None:
         for name, source in self._sources.items():
             prefix = f"draws/{name}/"
-            source.diagnostics.restore({key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)})
+            source.diagnostics.restore(
+                {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+            )

@@ -100,7 +100,9 @@ def _inputs(steps: Steps) -> list[Tensor]:
     actions = [steps.action, steps.next_chosen, steps.chosen]
     if steps.action.ndim == 1:
         names, numbers = np.unique(np.concatenate(actions), return_inverse=True)
-        codes = np.eye(len(names)) if len(names) <= 64 else np.random.default_rng(0).normal(size=(len(names), 64))
+        codes = (
+            np.eye(len(names)) if len(names) <= 64 else np.random.default_rng(0).normal(size=(len(names), 64))
+        )
         actions = np.split(codes.astype(np.float32)[numbers], 3)
     observations = (steps.obs, steps.next_obs, steps.obs)
     return [torch.from_numpy(np.hstack(pair)) for pair in zip(observations, actions, strict=True)]
@@ -130,7 +132,9 @@ def _trained(inputs: list[Tensor], steps: Steps) -> list[Tensor]:
     centre, spread = float(mean / scale) * length, length.sqrt() * length**0.25
     earned = torch.from_numpy(steps.reward / scale).float()[:, None]
     constant = (earned + (goes_on - 1) * centre) / spread
-    networks = [layer.requires_grad_() for layer in _layers([inputs[0].shape[1], _WIDTH, _WIDTH, 3], generator)]
+    networks = [
+        layer.requires_grad_() for layer in _layers([inputs[0].shape[1], _WIDTH, _WIDTH, 3], generator)
+    ]
     target = [layer.detach().clone() for layer in networks]
     updates = min(max(len(earned) // 4, 200), 3_000)
     optimiser = torch.optim.Adam(networks, _RATE, fused=True)
@@ -154,5 +158,7 @@ def _moments(networks: list[Tensor], inputs: list[Tensor], steps: Steps, rows: n
         torch.nn.functional.pad(_features(networks, part[chosen]).double(), (0, 1), value=1.0)
         for part, chosen in zip(inputs, (rows, rows, np.intersect1d(rows, steps.starts)), strict=True)
     )
-    discount, reward = (torch.from_numpy(column[rows]).double()[:, None] for column in (steps.discount, steps.reward))
+    discount, reward = (
+        torch.from_numpy(column[rows]).double()[:, None] for column in (steps.discount, steps.reward)
+    )
     return [now.mT @ now, now.mT @ (discount * after), now.mT @ reward, first.sum(1)]

@@ -10,8 +10,6 @@ from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from harness.compute.calls import Scorer
-from harness.compute.executor import Backend
 from harness.config.schema import Config
 from harness.envs.group import RandomActions
 from harness.envs.player import Outcome

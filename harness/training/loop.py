@@ -39,11 +39,15 @@ class Trainer:
         self.envs = None
         if config.env.id:  # first, since a process that has touched a GPU cannot fork workers
             seeds = [stream(lane.config, "envs") for lane in lanes]
-            self.envs = EnvGroup(config.env, spec.observation_space, spec.action_space, seeds, info=config.log.info)
+            self.envs = EnvGroup(
+                config.env, spec.observation_space, spec.action_space, seeds, info=config.log.info
+            )
         for agent in agents:
             move(agent, backend.device)
         self.team = Team(agents, backend.compile, [lane.scope for lane in lanes])
-        self.collector = Collector(lanes, self.envs, self.team, backend, self.stopwatch) if self.envs else None
+        self.collector = (
+            Collector(lanes, self.envs, self.team, backend, self.stopwatch) if self.envs else None
+        )
         self.learner = Learner(self.team, [lane.rngs["update"] for lane in lanes], backend)
         self._sample = [lane.isolated(lane.feed.sample) for lane in lanes]
         self._feed_back = [lane.isolated(lane.feed.feed_back) for lane in lanes]
@@ -68,7 +72,9 @@ class Trainer:
             at.steps = self.clock.steps
             at.step += at.steps - earlier
             if at.steps > train.learning_starts:
-                due = (at.steps // train.every - max(earlier, train.learning_starts) // train.every) * train.updates
+                due = (
+                    at.steps // train.every - max(earlier, train.learning_starts) // train.every
+                ) * train.updates
             if due:
                 self.collector.store()
                 for place in range(due):
@@ -165,9 +171,16 @@ class Trainer:
     def state(self, number: int) -> dict[str, Any]:
         """All of one seed but its buffers. Call it within the lane's scope."""
         lane = self.lanes[number]
-        values = dataclasses.asdict(self.position) | {"episodes": lane.episodes, "totals": self.learner.totals[number]}
+        values = dataclasses.asdict(self.position) | {
+            "episodes": lane.episodes,
+            "totals": self.learner.totals[number],
+        }
         values["rngs"] = {name: rng.bit_generator.state for name, rng in lane.rngs.items()}
-        state = {"trainer": values, "elapsed": self.stopwatch.elapsed, "torch_rng": torch.get_rng_state().numpy()}
+        state = {
+            "trainer": values,
+            "elapsed": self.stopwatch.elapsed,
+            "torch_rng": torch.get_rng_state().numpy(),
+        }
         state |= {f"agent/{key}": array for key, array in export_state(lane.parts.agent).items()}
         if self.collector and (memory := self.collector.actor.memory) is not None:
             state["memory"] = memory[self.collector.rows(number)]

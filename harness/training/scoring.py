@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from harness import policy, spaces
-from harness.compute.executor import Backend
 from harness.compute.agents import import_state
 from harness.compute.calls import Actor
+from harness.compute.executor import Backend
 from harness.training.callbacks import Callback, Run
 from harness.training.evaluation import Evaluator, Scores, averages
 from harness.training.loop import Trainer
@@ -57,7 +57,9 @@ class Examiner:
         if not team.stacked:
             return self.alone(run, run._weights(), self._episodes, "periodic")
         if self._step != run.step:
-            self._actor = self._actor or Actor(team, self._evaluator.rows(self._episodes), None, trainer.backend)
+            self._actor = self._actor or Actor(
+                team, self._evaluator.rows(self._episodes), None, trainer.backend
+            )
             seeds = [lane.config.seed if k in team.live else None for k, lane in enumerate(trainer.lanes)]
             statistics = [trainer.statistics(k) if k in team.live else {} for k in range(len(team))]
             self._found = self._evaluator.together(
