@@ -68,10 +68,9 @@ def train(
 
 def load_policy(path: str | PathLike[str], *, best: bool = False) -> Policy:
     """Load a run folder's last (or best) policy, or a policy file."""
-    from harness.policy import Policy
-    from harness.runs.policies import load_agent
+    from harness.runs import policies
 
-    return Policy(load_agent(Path(path), best))
+    return policies.load_policy(Path(path), best)
 
 
 def load_runs(*folders: str | PathLike[str], curves: bool = False) -> list[dict[str, object]]:
