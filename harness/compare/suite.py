@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from harness import params
 from harness.compare.evidence import SUITE
-from harness.config.overrides import alternatives, from_mapping, key_of, parse
+from harness.config.overrides import alternatives, as_lines, key_of, parse
 from harness.errors import HarnessError, suggest
 from harness.params import Count
 from harness.report.runs import printable
@@ -99,7 +99,7 @@ def load(name: str) -> Suite:
 def _overrides(body: object, where: str) -> Overrides:
     if not isinstance(body, Mapping):
         raise HarnessError(f"{where} must hold config keys, as in {{env: cartpole, steps: 20000}}.")
-    return keyed(from_mapping({str(key): value for key, value in body.items()}))
+    return keyed(as_lines({str(key): value for key, value in body.items()}))
 
 
 def _task(name: str, body: object, common: Overrides) -> Task:
