@@ -19,19 +19,25 @@ _COMMANDS = {
     "collect": "policy:collect",
     "dataset": "dataset:dataset",
     "report": "report:report",
+    "compare": "report:compare",
+    "export": "export:export",
 }
 _USAGE = """\
 Off-policy reinforcement learning with swappable replay buffers.
 
-  python -m harness [OVERRIDES] [--multirun]      train, as in: agent=per env=acrobot steps=5e4
-  python -m harness list                          agents, buffers, envs, experiments, and what fits what
-  python -m harness new-buffer NAME               write NAME.py, a working plugin to edit
-  python -m harness check NAME [plugins=FILE]     run the conformance kit on a buffer
-  python -m harness resume RUN [steps=N]          continue or extend a run
-  python -m harness eval RUN [--episodes N] [--video FILE]
-  python -m harness collect RUN --steps N --out PATH [--noise X] [--format F]
-  python -m harness dataset PATH [--out PATH --format F]       describe, or convert
-  python -m harness report FOLDER... [--measure final|area] [--baseline KEY=VALUE] [--label OLD=NEW]
+  python -m harness [OVERRIDES] [--multirun]        train, as in: agent=per env=acrobot steps=5e4
+  python -m harness list                            agents, buffers, envs, and what fits what
+  python -m harness resume RUN [steps=N]            continue or extend a run
+
+  python -m harness new-buffer NAME                 write NAME.py, a working plugin to edit
+  python -m harness check [--agent] NAME            check a buffer or an agent; yours needs plugins=FILE
+  python -m harness compare ARM ARM...              tune and train each, and judge it against the first
+  python -m harness report FOLDER...                curves, intervals and verdicts for runs that you have
+
+  python -m harness eval RUN [--episodes N]         score a policy, or record it with --video FILE
+  python -m harness export RUN --out FILE           a policy as .onnx or .pt2, to run without this package
+  python -m harness collect RUN --steps N --out X   make a dataset with a policy
+  python -m harness dataset PATH [--out X]          describe a dataset, or convert it
 """
 
 

@@ -13,8 +13,13 @@ def new_buffer(parser: Parser) -> None:
 
 def check(parser: Parser) -> int:
     parser.add_argument("name", metavar="NAME")
-    parser.add_overrides("plugins=FILE, and buffer.KEY=VALUE")
+    parser.add_argument("--agent", action="store_true", help="NAME is an agent's, not a buffer's")
+    parser.add_overrides("plugins=FILE, and buffer.KEY=VALUE or agent.KEY=VALUE")
     args = parser.parse()
+    if args.agent:
+        from harness.kit import agent_command
+
+        return agent_command.check(args.name, args.overrides)
     values = overrides(args.overrides, ("plugins", "buffer."))
     load_plugins(args.overrides)
     return command.check(args.name, {k.removeprefix("buffer."): values[k] for k in values if k != "plugins"})

@@ -1,0 +1,75 @@
+"""``export``. The work is imported once the arguments are read, as it needs torch."""
+
+from pathlib import Path
+from typing import Any
+
+from harness import params, plugins
+from harness.commands import arguments
+from harness.commands.arguments import Parser
+from harness.errors import HarnessError
+
+
+def export(parser: Parser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder, or a policy file")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="ends in .onnx or .pt2")
+    parser.add_argument("--best", action="store_true", help="use the best policy, not the last")
+    parser.add_argument(
+        "--mask",
+        choices=["none", "combinations", "joined"],
+        nargs="?",
+        const="combinations",
+        help="the file's input for legal actions (default: as in training)",
+    )
+    parser.add_argument("--overwrite", action="store_true")
+    parser.add_overrides("plugins=FILE, for a policy file of an agent of your own")
+    args = parser.parse()
+    run, out = args.run.expanduser(), args.out.expanduser()
+    if out.suffix.lower() not in (".onnx", ".pt2"):
+        raise HarnessError(f"--out must end in .onnx or .pt2, not '{out.name}'.")
+    if out.exists() and not args.overwrite:
+        raise HarnessError(f"{out} exists. Choose another name, or add --overwrite.")
+    if args.best and run.is_file():
+        raise HarnessError(f"--best chooses among the policies of a run's folder, and {run} is one file.")
+    plugins.load(params.as_list(arguments.overrides(args.overrides, ("plugins",)).get("plugins")))
+    from harness.export import writing
+    from harness.runs.policies import load_policy
+
+    policy = load_policy(run, args.best)
+    metadata = writing.export(policy, out, args.mask, _source(run))
+    print(f"Wrote {out}. It agrees with the policy on {metadata['checked']} observations.")
+    for side in ("inputs", "outputs"):
+        for port in metadata[side]:
+            shape = ", ".join(map(str, port["shape"]))
+            print(f"  {side[:-1]:7}{port['name']}: {port['dtype']}[{shape}], {port['about']}")
+            for key in port.keys() & {"labels", "choices"}:
+                print(f"{'':11}{key}: {port[key][:20]}{' and more' if port[key][20:] else ''}")
+    for note in _notes(metadata):
+        print(f"Note: {note}")
+
+
+def _source(run: Path) -> dict[str, Any]:
+    """What made the observations, for whoever must make them again."""
+    from harness.runs.folder import RunFolder
+
+    if not run.is_dir():
+        return {}
+    config = RunFolder.existing(run).config()
+    env = {key: params.plain(getattr(config.env, key)) for key in ("id", "kwargs", "wrappers")}
+    source: dict[str, Any] = {"env": env} if config.env.id else {}
+    return source | ({"dataset_fields": config.dataset.fields} if config.dataset.fields else {})
+
+
+def _notes(metadata: dict[str, Any]) -> list[str]:
+    notes, inside = [], "normalize_observation" not in metadata
+    if not inside:
+        notes.append(
+            "The file does NOT normalise, since another wrapper follows NormalizeObservation. Apply "
+            "(obs - mean) / sqrt(var + epsilon) at that place, from 'normalize_observation' in its metadata."
+        )
+    wrappers = metadata.get("env", {}).get("wrappers", [])
+    if outside := [str(each) for each in wrappers if not (inside and "NormalizeObservation" in str(each))]:
+        notes.append(
+            f"These wrappers are not in the file: {', '.join(outside)}. Where they change observations or "
+            "actions, the caller must do the same."
+        )
+    return notes
