@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.buffers.spec import Field
+from harness.buffers.store import memory
 from harness.datasets import keys, source, stamp
 from harness.datasets.arrays import Npy, Table
 from harness.datasets.ends import Ends
@@ -100,7 +101,7 @@ class _Reader:
         source.check_memory(path, declared, 8 * self.length + self.row_bytes)
         flags = {role: self._flags(arrays, name) for role, name in flag_names.items()}
         marks = self._marks(arrays, roles, needed=not flags)
-        if padded:
+        if padded and self.length * self.row_bytes < memory.available():  # a larger file is never read whole
             self._drop_padding(arrays, list(flags.values()))
         self.ends = Ends(
             {role: values[: self.length] for role, values in (flags | marks).items()},

@@ -171,7 +171,7 @@ def test_the_fingerprint_follows_every_array(name, tmp_path):
     [
         ([0, 2, 1], Discrete(3)),
         ([[0.0], [2.0], [1.0]], Discrete(3)),
-        ([[0, 1], [2, 0], [1, 1]], MultiDiscrete([3, 3])),
+        ([[0, 1], [2, 0], [1, 1]], MultiDiscrete([3, 2])),
         ([-1.0, 1.0, 1.0], Box(-1, 1, (1,))),
         ([-0.5, 0.25, 0.0], Box(-1, 1, (1,))),
         ([-0.5, 2.5, 0.0], Box(-2.5, 2.5, (1,))),

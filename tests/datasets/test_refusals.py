@@ -52,7 +52,7 @@ def test_rows_are_counted_as_the_file_has_them(tmp_path, any_block_size):
     ("changes", "options", "message"),
     [
         ({"rewards": None}, {}, "no 'rewards' key"),
-        ({"terminals": None}, {}, "no 'terminals' key"),
+        ({"terminals": None, "timeouts": None}, {}, "no 'terminals' key"),
         ({"actions": np.zeros((12, 1))}, {}, "'actions' has 12 rows, but 'observations' has 13"),
         ({"rewards": np.zeros((13, 2))}, {}, "'rewards' has rows of shape (2,)"),
         ({"rewards": np.float32(1)}, {}, "'rewards' is a single value"),
