@@ -12,6 +12,10 @@ from harness.registry import REGISTRIES
 
 def keys(kind: str, name: str) -> set[str]:
     """What the agent or buffer takes, as in ``agent.lr``."""
+    if kind == "agent":
+        from harness.compute.agents import agent_parameters  # which imports torch
+
+        return {f"agent.{key}" for key in agent_parameters(REGISTRIES[kind].get(name))}
     return {f"{kind}.{key}" for key in params.parameters(REGISTRIES[kind].get(name))}
 
 
@@ -27,6 +31,10 @@ def takers(key: str) -> list[str]:
 def spelled_out(kind: str, section: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """The section, checked and with every default. ``prefix`` is for messages."""
     cls = REGISTRIES[kind].get(class_name(section))
-    values = params.plain(params.check(cls, own_keys(section), prefix))
     names = {key: section[key] for key in ("name", "class") if key in section}
+    if kind == "agent":
+        from harness.compute.agents import agent_settings
+
+        return names | agent_settings(cls, own_keys(section))
+    values = params.plain(params.check(cls, own_keys(section), prefix))
     return {**names, **params.defaults(cls), **values}

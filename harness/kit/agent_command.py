@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.errors import HarnessError, Unsupported
 from harness.kit import agent_checks
 from harness.kit.agent_subject import AgentSubject
-from harness.kit.command import _explain, _quiet
+from harness.kit.command import _explain
 from harness.kit.subject import NotApplicable
 
 _KEYS = ("plugins", "agent", "buffer", "train")
@@ -24,7 +24,7 @@ def check(name: str, overrides: Sequence[str]) -> int:
             )
     counts, refusals = Counter[str](), []
     for kind in ("discrete", "continuous"):
-        with tempfile.TemporaryDirectory() as folder, _quiet():
+        with tempfile.TemporaryDirectory() as folder:
             try:
                 subject = AgentSubject(name, typed, kind == "continuous", Path(folder))
             except Exception as error:
