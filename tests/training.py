@@ -1,6 +1,7 @@
 """Small envs and short runs for the tests of the loop."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import signal
@@ -13,6 +14,11 @@ import pytest
 from gymnasium import spaces
 
 import harness
+from harness.compute import compiler, rewrites
+from harness.compute.executor import Backend
+from harness.config.compose import configure
+from harness.training.build import Shared
+from harness.training.lane import Lane
 from harness.training.loop import Trainer
 
 TINY = {
@@ -37,6 +43,28 @@ def tiny(line=""):
 
 def train(line=""):
     return harness.train(tiny(line))
+
+
+def trainer_for(line, backend=None):
+    """A started trainer with no folder and no callbacks."""
+    config, shared = configure(tiny(line)).config, Shared()
+    configs = [dataclasses.replace(config, seed=config.seed + k, seeds=1) for k in range(config.seeds)]
+    trainer = Trainer([Lane(each, shared, config.seeds == 1) for each in configs], backend or Backend())
+    for number in range(config.seeds):
+        trainer.join(number, None)
+    return trainer
+
+
+@contextlib.contextmanager
+def without_inductor():
+    """Compiled calls run their traced and rewritten graphs, which takes a second and not half a minute."""
+
+    def load(identity, make, tensors):
+        graph = rewrites.trace(make(), [tensor.clone() for tensor in tensors])
+        return lambda given: graph(*given)
+
+    with mock.patch.object(compiler, "load", load), mock.patch.object(compiler, "available", lambda: True):
+        yield
 
 
 def summary(run):

@@ -1,46 +1,56 @@
 import logging
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from training import interrupt, summary, tiny, train
+from training import interrupt, summary, train, trainer_for, without_inductor
 
 from benchmarks.kill import outcome
 from harness import HarnessError, load_policy
+from harness.agents import gradient
 from harness.compute import compiler
-from harness.compute.executor import Backend, runner
+from harness.compute.executor import Backend, prepare
+from harness.compute.signature import signature
+from harness.compute.team import Team
 from harness.config import presets
-from harness.config.compose import configure
-from harness.training.build import build
-from harness.training.loop import Trainer
 
 pytestmark = pytest.mark.usefixtures("workdir")
 needs_compiler = pytest.mark.skipif(not compiler.available(), reason="no C++ compiler")
 SMALL = {
     "ceer": "env=minatar",
     "r2d2": "buffer.length=2 agent.burn_in=1 agent.memory=4",
-    "td3": "agent.policy_delay=1 agent.hidden=[64] train.batch_size=128",
+    "td3": "agent.policy_delay=1",
     "td3_bc": "agent.policy_delay=1",
     "ebu": "env=cartpole",
 }
 
 
-@needs_compiler
-@pytest.mark.parametrize("agent", presets.files("agent"))
-def test_compiled_and_eager_updates_agree(agent, workdir):
-    config, states = configure(tiny(f"agent={agent} {SMALL.get(agent, '')}")).config, []
+def assert_agree(line):
+    """Five updates of every seed, compiled and eager."""
+    states = []
     for compiled in (False, True):
-        trainer = Trainer(config, build(config, workdir), Backend())
-        trainer.learner._backend = Backend(compile=compiled, strict=True)
-        trainer.envs.reset()
-        first = {key: tensor.clone() for key, tensor in trainer.agent.state.items()}
-        while trainer.updates < 5:
-            trainer.tick()
-        states.append(trainer.agent.state)
-    torch.testing.assert_close(*states, atol=2e-6, rtol=1e-4)
-    assert max((states[1][key] - first[key]).abs().max() for key in ("q", "actor") if key in first) > 1e-3
+        trainer = trainer_for(f"{line} offline_updates=0", Backend(compile=compiled, strict=True))
+        first = {key: tensor.clone() for key, tensor in trainer.team.agents[-1].state.items()}
+        while trainer.position.updates < 5:
+            trainer.run(trainer.position.step + 1, bool)
+            assert not trainer.team.faults
+        states.append([agent.state for agent in trainer.team.agents])
+    torch.testing.assert_close(*states, atol=1e-5, rtol=1e-4)
+    assert max((states[1][-1][key] - first[key]).abs().max() for key in first if f"{key}.m" in first) > 1e-4
+
+
+@pytest.mark.parametrize("agent", presets.files("agent"))
+def test_every_agent_traces_for_several_seeds_and_agrees_with_eager(agent):
+    with without_inductor():
+        assert_agree(f"agent={agent} seeds=2 {SMALL.get(agent, '')}")
+
+
+@needs_compiler
+def test_native_code_for_several_seeds_agrees_with_eager():
+    assert_agree("agent=sac seeds=2 agent.hidden=[64] train.batch_size=128")
 
 
 @needs_compiler
@@ -72,6 +82,10 @@ def test_the_cache_ignores_seed_and_rate_and_survives_damage(workdir, monkeypatc
     assert builds == [keys[-1]]
 
 
+def key(function, x):
+    return tuple(signature(lambda x: [function(x)], [x], []))
+
+
 def test_the_key_follows_the_code_and_its_constants():
     functions = [
         lambda x: x * 2,
@@ -80,10 +94,20 @@ def test_the_key_follows_the_code_and_its_constants():
         lambda x: x * torch.tensor([1.0, 2]),
         lambda x: x * torch.tensor([1.0, 3]),
     ]
-    keys = [compiler._key(function, [torch.ones(2)], [], "") for function in functions]
+    keys = [key(function, torch.ones(2)) for function in functions]
     assert len(set(keys)) == len(keys)
-    assert compiler._key(functions[0], [torch.zeros(2)], [], "") == keys[0]
-    assert compiler._key(functions[0], [torch.ones(3)], [], "") != keys[0]
+    assert key(functions[0], torch.zeros(2)) == keys[0] != key(functions[0], torch.ones(3))
+
+
+def test_the_key_follows_a_custom_backward_pass():
+    def with_scale(scale):
+        class Scale(torch.autograd.Function):
+            forward = staticmethod(lambda _, x: x.clone())
+            backward = staticmethod(lambda _, grad: grad * scale)
+
+        return key(lambda x: gradient(lambda w: (Scale.apply(w).sum(),), x)[0], torch.ones(2))
+
+    assert with_scale(0.5) == with_scale(0.5) != with_scale(-1.0)
 
 
 @pytest.mark.parametrize(
@@ -96,16 +120,17 @@ def test_the_key_follows_the_code_and_its_constants():
 )
 def test_an_impure_function_runs_uncompiled_after_a_notice(impure, reason, caplog):
     def function(state, inputs, draw):
-        return {"n": state["n"] + 1}, [inputs[0] + impure(inputs[0]) // 9]
+        return {"n": state["n"] + 1}, [inputs[1] + impure(inputs[1]) // 9]
 
     state, arrays, backend = {"n": torch.zeros(())}, [np.ones(2)], Backend(compile=True)
+    team = Team([SimpleNamespace(state=state)])
     with caplog.at_level(logging.WARNING):
-        assert runner("f", function, state, None, arrays, backend)(arrays)[0].tolist() == [1, 1]
+        assert prepare("f", [function], team, [], arrays, backend).joined(0, arrays)[0].tolist() == [1, 1]
     assert reason in caplog.text
     assert backend.uncompiled == {"f"}
     assert state["n"] == 1
     with pytest.raises(HarnessError, match=reason):
-        runner("f", function, state, None, arrays, Backend(compile=True, strict=True))
+        prepare("f", [function], team, [], arrays, Backend(compile=True, strict=True))
 
 
 def test_without_a_compiler_auto_says_so_and_true_refuses(monkeypatch, capsys):

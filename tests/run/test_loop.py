@@ -2,14 +2,10 @@ import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from training import SPACES, replay, rows, tiny, train
+from training import SPACES, replay, rows, train, trainer_for
 
 import harness
-from harness.compute.executor import Backend
 from harness.config import presets
-from harness.config.compose import configure
-from harness.training.build import build
-from harness.training.loop import Trainer
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -45,17 +41,16 @@ def test_a_time_limit_bootstraps_and_rewards_are_clipped_only_in_the_buffer():
 
 
 @pytest.mark.parametrize("envs", [1, 3])
-def test_periods_count_env_steps(envs, workdir):
+def test_periods_count_env_steps(envs):
     line = f"env.id=Counting-v0 env.num={envs} steps=510 agent.target_every=51"
     line += " train.every=10 train.learning_starts=0"
-    config = configure(tiny(line)).config
-    trainer, copies = Trainer(config, build(config, workdir), Backend()), 0
-    trainer.envs.reset()
-    while trainer.steps < 510:
-        before = trainer.agent.state["target"].clone()
-        trainer.tick()
-        copies += not torch.equal(before, trainer.agent.state["target"])
-    assert (copies, trainer.updates) == (10, 51)
+    trainer, copies = trainer_for(line), 0
+    at, target = trainer.position, trainer.team.state["target"]
+    while at.steps < 510:
+        before = target.clone()
+        trainer.run(at.step + 1, bool)
+        copies += not torch.equal(before, target)
+    assert (copies, at.updates) == (10, 51)
 
 
 def test_a_masked_action_is_never_taken():
@@ -96,7 +91,13 @@ def test_every_env_preset_trains(env):
 
 @pytest.mark.parametrize("env", ["env=bitflip", "agent=td3 env.id=PointMaze_UMaze-v3"])
 def test_hindsight_trains_on_goal_envs(env):
-    assert 0 <= train(f"{env} buffer=hindsight")["final_success"] <= 1
+    train(f"{env} buffer=hindsight train.n_step=1 run_dir=a")
+    assert rows("a")[-1]["train/updates"] == 10
+    trainer = trainer_for(f"{env} buffer=hindsight train.n_step=1")
+    trainer.run(40, bool)
+    buffer = trainer.lanes[0].parts.buffers["buffer"]
+    drawn = buffer.sample(200)  # most goals are now ones that were reached, so they pay more than the env did
+    assert drawn.reward.mean() > buffer.store.rewards(drawn.ids).mean()
 
 
 def test_workers_give_the_same_weights():

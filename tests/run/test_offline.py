@@ -2,15 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from training import interrupt, rows, summary, tiny, train
+from training import interrupt, rows, summary, train, trainer_for
 
 import harness
 from benchmarks.kill import outcome
-from harness.compute.executor import Backend
-from harness.config.compose import configure
 from harness.datasets import open_dataset
-from harness.training.build import build
-from harness.training.loop import Trainer
 from harness.training.offline import return_priorities
 
 OFFLINE = "agent=td3_bc dataset.path=data.npz offline_updates=20"
@@ -25,11 +21,6 @@ def data(workdir):
     flags = {"terminals": np.zeros(150), "timeouts": np.arange(150) % 50 == 49}
     np.savez("data.npz", rewards=np.repeat([100.0, 200, 400], 50), **columns, **flags)
     return columns
-
-
-def trainer_for(line):
-    config = configure(tiny(f"{OFFLINE} {line}")).config
-    return Trainer(config, build(config, Path()), Backend())
 
 
 def test_without_an_env_it_trains_and_the_policy_keeps_the_normaliser(data):
@@ -64,22 +55,23 @@ def test_other_data_is_refused_on_resume(data):
 
 
 def test_a_batch_holds_the_chosen_share_and_errors_go_to_their_own_buffer():
-    trainer = trainer_for("env=pendulum buffer=prioritized dataset.share=0.25 offline_updates=0 buffer.eps=0")
-    trainer.envs.reset()
-    for _ in range(30):
-        trainer.tick()
-    batch = trainer.feed.sample(0, 30, 0, 1)
+    trainer = trainer_for(
+        f"{OFFLINE} env=pendulum buffer=prioritized dataset.share=0.25 offline_updates=0 buffer.eps=0"
+    )
+    trainer.run(30, bool)
+    feed, buffers = trainer.lanes[0].feed, trainer.lanes[0].parts.buffers
+    batch = feed.sample(0, 30, 0, 1)
     old = batch.reward >= 100
     assert (old.sum(), len(batch)) == (4, 16)
-    trainer.feed.feed_back(np.where(old, 7.0, 3.0))
-    assert set(trainer.feed.buffers["dataset"].priorities(batch.ids[old])) == {7}
-    assert set(trainer.feed.buffers["buffer"].priorities(batch.ids[~old])) == {3}
+    feed.feed_back(np.where(old, 7.0, 3.0))
+    assert set(buffers["dataset"].priorities(batch.ids[old])) == {7}
+    assert set(buffers["buffer"].priorities(batch.ids[~old])) == {3}
 
 
 def test_return_priorities_are_fixed():
-    trainer = trainer_for("experiment=[red,smoke] steps=0")
+    trainer = trainer_for(f"{OFFLINE} experiment=[red,smoke] steps=0")
     trainer.tick()
-    buffer = trainer.feed.buffers["dataset"]
+    buffer = trainer.lanes[0].parts.buffers["dataset"]
     np.testing.assert_allclose(buffer.priorities(buffer.ids()), np.repeat([0.1, 0.1 + 1 / 3, 1.1], 50))
     assert return_priorities(np.array([5.0, 5]), 0.1).tolist() == [0.1, 0.1]
 
@@ -96,4 +88,4 @@ def test_collected_data_is_the_policys_and_trains_again(layout, agent, cli):
     assert cli(command)[0] == 2
     assert "60" in cli(f"dataset {path}")[1]
     env = "" if layout == "minari" else "env=cartpole"
-    assert train(f"agent={agent} dataset.path={path} offline_updates=3 {env}")["final_return"] > 1
+    assert train(f"agent={agent} dataset.path={path} offline_updates=3 {env}")["updates"] == 3 + 10

@@ -16,7 +16,7 @@ from harness.training import scoring
 
 pytestmark = pytest.mark.usefixtures("workdir")
 WHOLE, BROKEN = Path("whole"), Path("broken")
-ONLY = {"ceer": "graph", "r2d2": "sequential", "ebu": "episodic"}
+NEEDED = {"hindsight": "env=bitflip", "shift": "env=minatar"}
 
 
 def assert_resumes_exactly(line):
@@ -28,22 +28,21 @@ def assert_resumes_exactly(line):
     assert summary(WHOLE)["best_return"] == summary(BROKEN)["best_return"]
 
 
-@pytest.mark.parametrize("buffer", presets.choices("buffer"))
 @pytest.mark.parametrize("agent", presets.choices("agent"))
-def test_every_pair_trains_and_resumes_exactly_or_is_refused(agent, buffer, cli):
-    line = f"agent={agent} buffer={buffer} eval.every=60"
-    if buffer == "hindsight":
-        line += " env.id=PointMaze_UMaze-v3" if agent.startswith("td3") else " env=bitflip"
-    if ONLY.get(agent, buffer) == buffer and not (agent.startswith("td3") and buffer == "graph"):
-        assert_resumes_exactly(line)
-        fits = True
-    else:
-        with pytest.raises(HarnessError, match=f"needs .* What fits: .*buffer={ONLY.get(agent, 'uniform')}"):
-            train(line)
-        assert not list(Path("runs").iterdir())
-        fits = False
-    listed = cli("list")[1].split(f"\n  {agent} ")[1].splitlines()[1]
-    assert (buffer in listed) == fits
+def test_every_agent_resumes_exactly(agent):
+    assert_resumes_exactly(f"agent={agent} eval.every=60 offline_updates=0")
+
+
+@pytest.mark.parametrize("buffer", presets.choices("buffer"))
+def test_every_buffer_resumes_exactly(buffer):
+    assert_resumes_exactly(f"buffer={buffer} {NEEDED.get(buffer, '')}")
+
+
+@pytest.mark.parametrize(("agent", "buffer"), [("ceer", "graph"), ("r2d2", "sequential"), ("ebu", "episodic")])
+def test_a_buffer_that_does_not_fit_is_refused_with_one_that_does(agent, buffer):
+    with pytest.raises(HarnessError, match=f"needs .* What fits: .*buffer={buffer}"):
+        train(f"agent={agent} buffer=uniform")
+    assert not list(Path("runs").iterdir())
 
 
 @pytest.mark.parametrize(
@@ -154,14 +153,15 @@ def test_results_are_never_replaced_by_a_fresh_start():
 def test_a_signal_during_the_last_evaluation_leaves_the_last_policy(monkeypatch):
     train("eval.every=50 env.id=Spaces-v0 seed=1 run_dir=whole")
     assert summary(WHOLE)["best_step"] < 120
-    evaluate = scoring.evaluate
+    alone, purposes = scoring.Examiner.alone, []
 
-    def stop_in_best(agent, config, episodes, purpose, on_step):
-        if purpose == "best":
+    def stop_in_best(self, run, weights, episodes, purpose):
+        purposes.append(purpose)
+        if purposes.count("final") == 2:
             signal.raise_signal(signal.SIGTERM)
-        return evaluate(agent, config, episodes, purpose, on_step)
+        return alone(self, run, weights, episodes, purpose)
 
-    monkeypatch.setattr(scoring, "evaluate", stop_in_best)
+    monkeypatch.setattr(scoring.Examiner, "alone", stop_in_best)
     with pytest.raises(SystemExit):
         train("eval.every=50 env.id=Spaces-v0 seed=1 run_dir=broken")
     assert (BROKEN / "policy.npz").read_bytes() == (WHOLE / "policy.npz").read_bytes()

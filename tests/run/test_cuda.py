@@ -1,0 +1,56 @@
+"""The CUDA path. `make gpu` runs these and the benchmark."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from training import interrupt, summary, train, trainer_for
+
+import harness
+from benchmarks.kill import outcome
+from harness.compute.executor import Backend
+from harness.config import presets
+
+pytestmark = pytest.mark.usefixtures("workdir")
+needs_gpu = pytest.mark.skipif(not torch.cuda.device_count(), reason="no GPU")
+
+
+@needs_gpu
+@pytest.mark.parametrize("seeds", [1, 3])
+@pytest.mark.parametrize("agent", presets.files("agent"))
+def test_a_cuda_graph_learns_what_the_cpu_does(agent, seeds):
+    states = []
+    for backend in (Backend(), Backend("cuda", compile=True, strict=True)):
+        trainer = trainer_for(f"agent={agent} seeds={seeds} offline_updates=0", backend)
+        trainer.run(80, bool)
+        assert not trainer.team.faults
+        states.append([each.state for each in trainer.team.agents])
+    torch.testing.assert_close(*states, atol=1e-4, rtol=1e-3, check_device=False)
+
+
+@needs_gpu
+@pytest.mark.parametrize("line", ["compile=false", "compile=true", "compile=true env=minatar"])
+def test_a_run_on_cuda_resumes_exactly_and_its_policy_opens_on_the_cpu(line):
+    train(f"device=cuda {line} run_dir=whole")
+    interrupt(f"device=cuda {line} run_dir=broken")
+    train(f"device=cuda {line} run_dir=broken")
+    assert outcome(Path("whole")) == outcome(Path("broken"))
+    assert (summary("whole")["device"], summary("whole")["uncompiled"]) == ("cuda", [])
+    policy = harness.load_policy("whole")
+    assert policy._agent.spec.action_space.contains(np.int64(policy(policy._agent.spec.observation_space.sample())))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() > 0, reason="there is a GPU")
+def test_cuda_without_a_gpu_is_refused():
+    with pytest.raises(harness.HarnessError, match="finds no such device"):
+        train("device=cuda")
+
+
+def test_a_run_on_the_cpu_does_not_start_a_gpus_driver(monkeypatch):
+    """Env workers could not be forked afterwards."""
+    asked = []
+    for module in (torch.cuda, torch.backends.mps):
+        monkeypatch.setattr(module, "is_available", lambda: asked.append(True))
+    train("device=cpu")
+    assert not asked
