@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from harness import archive, params
 from harness.buffers.index.priorities import Priorities
+from harness.buffers.index.table import Table
 from harness.buffers.spec import Array, Batch, Metrics, Obs, Selection, Spec
-from harness.buffers.store import kernels, saving
+from harness.buffers.store import kernels, nesting, saving
 from harness.buffers.store.memory import Allocator, pretty
 from harness.buffers.store.ring import DeadId, Store, as_ids
 from harness.buffers.store.staging import Stage, as_priorities
@@ -40,7 +41,8 @@ class RingBuffer:
     ) -> None:
         self.spec, self.rng = spec, rng
         capacity = params.convert(capacity, Count, "buffer.capacity")
-        self.store = Store(spec, capacity, Allocator(storage, directory))
+        shared: Store | None = vars(self).pop("_store_to_share", None)  # put there by `+`
+        self.store = self._new_store(capacity, Allocator(storage, directory)) if shared is None else shared
         self.capacity = self.store.capacity
         self._stage = Stage(self.store.layout, spec.num_envs)
         self._stale_ids = 0
@@ -49,6 +51,9 @@ class RingBuffer:
             getattr(type(self), hook) is not getattr(RingBuffer, hook)
             for hook in ("added", "evicted", "feedback")
         )
+
+    def _new_store(self, capacity: int, allocator: Allocator) -> Store:
+        return Store(self.spec, capacity, allocator)
 
     def select(self, n: int, progress: float) -> Selection:
         """Choose ``n`` live ids. The buffer is not empty; draw only from ``self.rng``."""
@@ -64,7 +69,7 @@ class RingBuffer:
         """Absolute TD errors have come back. Each id is live and appears once."""
 
     def state(self) -> dict[str, Any]:
-        """Arrays and numbers to save: whatever `added` could not rebuild from the rows."""
+        """Arrays, numbers and dicts of them to save: whatever `added` could not rebuild from the rows."""
         return {}
 
     def restore(self, state: dict[str, Array]) -> None:
@@ -74,9 +79,9 @@ class RingBuffer:
         """Floats, and 1-D arrays for histograms. Must be cheap, and must not use ``self.rng``."""
         return {"stale_ids": float(self._stale_ids)} if self._on_feedback else {}
 
-    def _indexes(self) -> list[Priorities]:
+    def _own_priorities(self) -> dict[str, Priorities]:
         """The buffer saves these itself, and gives them the priorities that come with new rows."""
-        return [value for value in vars(self).values() if isinstance(value, Priorities)]
+        return {name: value for name, value in vars(self).items() if isinstance(value, Priorities)}
 
     def uniform_ids(self, n: int) -> Array:
         """``n`` live ids, each as likely as any other."""
@@ -117,7 +122,7 @@ class RingBuffer:
         columns = self._stage.columns((obs, action, reward, next_obs, terminated, truncated, extras))
         total = len(columns[0])
         priority = None if priority is None else as_priorities(priority, (total,))
-        room = min(total, self.capacity, _STAGE_BYTES // self._stage.bytes.nbytes)
+        room = min(total, self.store.room, _STAGE_BYTES // self._stage.bytes.nbytes)
         stage = Stage(self.store.layout, room) if room > 1 else self._stage
         for first in range(0, total, stage.n):
             stage.check(stage.fill_from(columns, first), first)
@@ -133,41 +138,50 @@ class RingBuffer:
         store.write(stage, n)
         if self._on_add:
             self.added(np.arange(store.end - n, store.end))
-        for index in () if priority is None else self._indexes():
+        for index in () if priority is None else self._own_priorities().values():
             index.set(np.arange(store.end - n, store.end), priority)
 
     def sample(self, n: int, progress: float = 0.0) -> Batch[Array]:
         """Exactly ``n`` transitions, chosen by the strategy. ``progress`` runs from 0 to 1 over training."""
         n = self.store.request(n, progress)
-        chosen = self.select(n, progress)
+        return self._gathered(self._vetted(self.select(n, progress), n, "select"), "select")
+
+    def _vetted(self, chosen: object, n: int, method: str) -> Selection:
+        """What ``method`` returned, once its shapes are known to be right, with ids of int64."""
         if not isinstance(chosen, Selection):
-            raise self._fault(f"a {type(chosen).__name__}. Return Selection(ids)")
+            raise self._fault(f"a {type(chosen).__name__}. Return Selection(ids)", method)
+        ids, weight, extras = chosen
         try:
-            ids = as_ids(chosen.ids)
+            checked = as_ids(ids)
         except HarnessError as error:
-            raise self._fault(f"bad ids: {error}") from None
-        if ids.shape != (n,):
-            raise self._fault(f"ids of shape {ids.shape} when asked for {n}")
+            raise self._fault(f"bad ids: {error}", method) from None
+        if checked.shape != (n,):
+            raise self._fault(f"ids of shape {checked.shape} when asked for {n}", method)
+        if weight is not None and np.shape(weight) != (n,):
+            raise self._fault(f"weights of shape {np.shape(weight)} for {n} ids", method)
+        for name, value in extras.items() if extras else ():
+            if np.shape(value)[:1] != (n,):
+                raise self._fault(f"extras['{name}'] of shape {np.shape(value)} for {n} ids", method)
+        return chosen if checked is ids else Selection(checked, weight, extras)
+
+    def _gathered(self, chosen: Selection, method: str) -> Batch[Array]:
+        ids, weight, extras = chosen
         try:
             batch = self.store.gather(ids)
         except DeadId as error:
-            raise self._fault(f"a dead id. {error}") from None
-        if chosen.weight is not None:
-            if np.shape(chosen.weight) != (n,):
-                raise self._fault(f"weights of shape {np.shape(chosen.weight)} for {n} ids")
-            batch.weight[:] = chosen.weight
+            raise self._fault(f"a dead id. {error}", method) from None
+        if weight is not None:
+            batch.weight[:] = weight
             if not kernels.are_weights(batch.weight):
-                raise self._fault("a weight that is NaN, infinite or negative")
-        for name, value in (chosen.extras or {}).items():
-            batch.extras[name] = value = np.array(value)
-            if value.shape[:1] != (n,):
-                raise self._fault(f"extras['{name}'] of shape {value.shape} for {n} ids")
+                raise self._fault("a weight that is NaN, infinite or negative", method)
+        for name, value in extras.items() if extras else ():
+            batch.extras[name] = np.array(value)
         return batch
 
-    def _fault(self, what: str) -> HarnessError:
+    def _fault(self, what: str, method: str = "select") -> HarnessError:
         cls = type(self)
         return HarnessError(
-            f"The buffer {cls.__qualname__} ({cls.__module__}): select() returned {what.rstrip('.')}."
+            f"The buffer {cls.__qualname__} ({cls.__module__}): {method}() returned {what.rstrip('.')}."
         )
 
     def update_priorities(self, ids: ArrayLike, errors: ArrayLike) -> None:
@@ -182,7 +196,7 @@ class RingBuffer:
         if ids.ndim != 1:
             ids, errors = ids.reshape(-1), errors.reshape(-1)
         live = np.empty(len(ids), np.int64)
-        count, other = kernels.tidy_feedback(ids, errors, self.store.start, self.store.end, live)
+        count, other = self.store.tidy(ids, errors, live)
         if count < 0:
             raise HarnessError(
                 f"The TD error of id {ids[other]} is {errors[other]}. No priority was changed."
@@ -218,19 +232,18 @@ class RingBuffer:
         if self._on_evict:
             for ids in self.store.chunks():
                 self.evicted(ids)
-        self.store.reset(self.store.end, self.store.end)
+        self.store.empty()
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         """Write the transitions, the strategy's state and the generator to one file."""
         if not overwrite and Path(path).exists():
             raise HarnessError(f"{path} exists. Choose another name, or pass overwrite=True.")
-        meta = {
-            "strategy": type(self).__qualname__,
-            "rng": self.rng.bit_generator.state,
-            "stale_ids": self._stale_ids,
-        }
-        indexed = {name: value for index in self._indexes() for name, value in index.state().items()}
-        saving.write(Path(path), self.store, meta, indexed | self.state())
+        own, arrays = self._pack_state()
+        meta = {"strategy": self._strategy_name(), "rng": self.rng.bit_generator.state, **own}
+        if isinstance(self.store, Table):
+            self.store.save(Path(path), meta, arrays)
+        else:
+            saving.write(Path(path), self.store, meta, arrays)
 
     def load(self, path: str | PathLike[str]) -> None:
         """Replace the contents with a file's, or with its newest transitions if they do not all fit."""
@@ -238,25 +251,52 @@ class RingBuffer:
             self._read(file)
 
     def _read(self, file: archive.Reader) -> None:
-        saving.check(file, self.store)
+        table = self.store if isinstance(self.store, Table) else None
+        if table is None:
+            saving.check(file, self.store)
+        else:
+            table.check(file)
         self.clear()
-        saving.read(file, self.store)
+        if table is None:
+            saving.read(file, self.store)
+        else:
+            table.read(file)
         if self._on_add:
             for ids in self.store.chunks():
                 self.added(ids)
         self._stale_ids = 0
-        if file.meta.get("strategy") == type(self).__qualname__:
+        if file.meta.get("strategy") == self._strategy_name():
             with file.parsing():
-                state = saving.read_state(file)
-                for index in self._indexes() if "priorities" in state else ():
-                    index.restore(state)
-                if file.meta["capacity"] == self.capacity:
-                    self.restore(state)
+                self._unpack_state(file.meta, saving.read_state(file), file.meta["capacity"] == self.capacity)
                 self.rng.bit_generator.state = file.meta["rng"]
-                self._stale_ids = int(file.meta["stale_ids"])
+
+    def _strategy_name(self) -> str:
+        return type(self).__qualname__
+
+    def _priority_prefixes(self) -> dict[str, Priorities]:
+        own = self._own_priorities().items()
+        return {f"index/{name}/" if number else "": index for number, (name, index) in enumerate(own)}
+
+    def _stays_flat(self, value: object) -> bool:
+        """Whether a value of `state` is saved, and comes back, as one array."""
+        return nesting.is_array_like(value)
+
+    def _pack_state(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        arrays, outline = nesting.pack(self.state(), self._stays_flat, f"{type(self).__qualname__}.state()")
+        for prefix, index in self._priority_prefixes().items():
+            arrays = {prefix + name: np.asarray(value) for name, value in index.state().items()} | arrays
+        return {"stale_ids": self._stale_ids, **({"nested": outline} if outline else {})}, arrays
+
+    def _unpack_state(self, meta: Mapping[str, Any], arrays: dict[str, Array], same_capacity: bool) -> None:
+        for prefix, index in self._priority_prefixes().items():
+            if f"{prefix}priorities" in arrays:
+                index.restore({name: arrays.pop(prefix + name) for name in ("priorities", "highest")})
+        if same_capacity:
+            self.restore(nesting.unpack(arrays, meta.get("nested", [])))
+        self._stale_ids = int(meta["stale_ids"])
 
     def __len__(self) -> int:
-        return self.store.end - self.store.start
+        return len(self.store)
 
     @property
     def nbytes(self) -> int:

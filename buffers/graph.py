@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from harness import plugins, spaces
-from harness.buffers import RingBuffer, Selection, Spec, register
+from harness.buffers import Batch, Part, Selection, Spec, register
 from harness.buffers.index import hashtable, mdp
 from harness.buffers.spec import Array, Metrics
 from harness.buffers.store.layout import ENDED
@@ -37,7 +37,7 @@ class Node(NamedTuple):
 
 
 @register("graph")
-class Graph(RingBuffer):
+class Graph(Part):
     """Merges equal observations into a graph, and backs up tabular values through it."""
 
     provides = frozenset({"graph_values"})
@@ -87,7 +87,11 @@ class Graph(RingBuffer):
         if swept and self._counters[mdp.TERMINALS_END] > self._counters[mdp.TERMINALS_START]:
             seed = int(self.rng.random() * 2**53)
             mdp.reverse_sweep(self._graph, self._queue, self.store.start, seed, ids[:swept])
-        return Selection(ids, extras=self._back_up(self._links[ids % self.capacity, mdp.NODE], n))
+        return Selection(ids)
+
+    def transform(self, batch: Batch) -> Batch:
+        batch.extras |= self._back_up(self._links[batch.ids % self.capacity, mdp.NODE], len(batch))
+        return batch
 
     def _back_up(self, nodes: Array, reported: int = 0) -> dict[str, Array]:
         shape = reported, self._actions.n
@@ -194,7 +198,7 @@ class Graph(RingBuffer):
     def clear(self) -> None:
         if len(self):
             self._reset()
-        self.store.reset(self.store.end, self.store.end)
+        self.store.empty()
 
     def state(self) -> dict[str, Any]:
         nodes = self._nodes[: self._node_index[hashtable.USED] + 1]

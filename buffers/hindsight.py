@@ -8,16 +8,17 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium.spaces import Dict
 
-from harness import spaces
-from harness.buffers import Batch, RingBuffer, Selection, Spec, register
-from harness.buffers.spec import Array
-from harness.errors import HarnessError, Unsupported
-from harness.params import Fraction
+from harness import HarnessError
+from harness.buffers import Batch, Fraction, Part, Spec, Unsupported, leaves, register
+
+Array = np.ndarray
 
 
 @register("hindsight")
-class Hindsight(RingBuffer):
+class Hindsight(Part):
     """Replays transitions as if the goal had been one that their episode did achieve."""
+
+    needs, withholds = frozenset({"episodes"}), frozenset({"graph_values"})  # those are of the true goals
 
     def __init__(
         self,
@@ -43,14 +44,17 @@ class Hindsight(RingBuffer):
             raise Unsupported(
                 "buffer=hindsight needs the env's compute_reward(achieved_goal, desired_goal, info)."
             )
+        try:  # an env that cannot recompute its rewards says so when it is asked
+            _evaluate(
+                spec.compute_reward, *np.ones((2, 1, *achieved.shape[spec.frame_stack > 1 :]), achieved.dtype)
+            )
+        except Exception as error:
+            if isinstance(error, Unsupported):
+                raise
         super().__init__(spec, rng, **base)
         self.strategy, self.relabel = strategy, relabel
 
-    def select(self, n: int, progress: float) -> Selection:
-        return Selection(self.uniform_ids(n))
-
-    def sample(self, n: int, progress: float = 0.0) -> Batch:
-        batch = super().sample(n, progress)
+    def transform(self, batch: Batch) -> Batch:
         rows = np.flatnonzero(self.rng.random(len(batch)) < self.relabel)
         if len(rows):
             goals = self._goals(batch.ids[rows])
@@ -92,18 +96,35 @@ class Hindsight(RingBuffer):
             batch.reward[here] += spec.gamma**k * reward
             batch.discount[here] = spec.gamma**k * step.discount
             if spec.n_step > 1:
-                for path, _ in spaces.leaves(spec.observation_space):
-                    spaces.pick(batch.next_obs, path)[here] = spaces.pick(step.next_obs, path)
-                for column in self.store.layout.paired:
-                    batch.extras[f"next_{column.name}"][here] = step.extras[f"next_{column.name}"]
+                for old, new in zip(leaves(batch.next_obs), leaves(step.next_obs), strict=True):
+                    old[here] = new
+                for name in (f"next_{name}" for name, field in spec.fields.items() if field.successor):
+                    batch.extras[name][here] = step.extras[name]
 
 
 def _evaluate(function: Callable[..., Any], achieved: Array, desired: Array) -> Array:
-    """One value for each pair of goals. Not every env's function takes a batch."""
+    """One value for each pair of goals, from a function that takes a batch, a single goal, or either."""
+    n = count = len(achieved)
+    while count == 1 or count in achieved.shape[1:]:  # or an answer about one goal could pass for a batch's
+        count += 1
+    rows = np.arange(count) % n
+    together = _attempt(function, achieved[rows], desired[rows])
+    if together is not None and together.size == count:
+        alone = _attempt(function, achieved[-1], desired[-1])
+        if alone is None or alone.size != 1 or np.isclose(alone, together.flat[n - 1], 1e-4, 1e-6).all():
+            return together.reshape(-1)[:n]
     try:
-        values = np.asarray(function(achieved, desired, {}), np.float64)
-    except (ValueError, TypeError):
-        values = None  # a real fault is raised again by the calls for single goals
-    if values is None or values.shape != (len(achieved),):
-        values = np.array([function(*pair, {}) for pair in zip(achieved, desired, strict=True)], np.float64)
-    return values.reshape(len(achieved))
+        return np.array([function(*pair, {}) for pair in zip(achieved, desired, strict=True)], float).reshape(
+            n
+        )
+    except KeyError as error:
+        raise Unsupported(
+            f"The env's goal functions look up {error}, but a relabelled step's info is empty."
+        ) from error
+
+
+def _attempt(function: Callable[..., Any], achieved: Array, desired: Array) -> Array | None:
+    try:
+        return np.asarray(function(achieved, desired, {}), float)
+    except Exception:  # a real fault is raised again by the calls for single goals
+        return None

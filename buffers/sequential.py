@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from harness.buffers.index.windows import WindowPriorities
 from harness.buffers.spec import Array, Metrics
 from harness.buffers.store.native import kernel
 from harness.errors import HarnessError
-from harness.params import Count, Fraction, NonNegative, Positive
+from harness.params import Fraction, NonNegative, Positive, Range
 
 
 @register("sequential")
@@ -26,7 +26,7 @@ class Sequential(RingBuffer):
         spec: Spec,
         rng: np.random.Generator,
         *,
-        length: Count = 16,
+        length: Annotated[int, Range(1, 1_000_000)] = 16,
         full_only: bool = False,
         alpha: NonNegative = 0.0,
         beta: Fraction = 0.6,
@@ -96,7 +96,8 @@ class Sequential(RingBuffer):
         found = super().metrics() if self.alpha > 0 else {}
         if len(self):
             ids = self.store.evenly_spaced()
-            found["full_windows"] = float((self.store.windows(ids, self.length)[:, -1] >= 0).mean())
+            steps = (self.store.episode(ids)[1] - ids) // self.spec.num_envs + 1
+            found["full_windows"] = float((steps >= self.length).mean())
             if self.alpha > 0 and self._windows:
                 found["priority"] = self._windows.get(ids)
         return found

@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict, Tuple
+from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 from numpy.typing import DTypeLike
 
 from harness import params, spaces
@@ -110,6 +110,29 @@ class Batch(Generic[A]):
 
     def __len__(self) -> int:
         return len(self.reward)
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The arrays of an observation, or the parts of a space, without the Dicts and Tuples around them."""
+    if isinstance(tree, Mapping | tuple | Tuple):
+        parts = tree.values() if isinstance(tree, Mapping) else tree
+        return [leaf for part in parts for leaf in leaves(part)]
+    return [tree]
+
+
+def flatten(space: Space, values: Any) -> Array:
+    """A batch of a space's values as float32 ``[n, features]``. Categories become one-hot."""
+    columns = []
+    for path, leaf in spaces.leaves(space):
+        array = spaces.pick(values, path)
+        array = array.reshape(len(array), -1)
+        if isinstance(leaf, Discrete | MultiDiscrete):
+            first, counts = spaces.categories(leaf)
+            hot = array - first + (counts.cumsum() - counts)
+            array = np.zeros((len(array), counts.sum()), np.float32)
+            np.put_along_axis(array, hot, 1, 1)
+        columns.append(array)
+    return np.concatenate(columns, 1, dtype=np.float32)
 
 
 class Selection(NamedTuple):

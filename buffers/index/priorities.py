@@ -7,11 +7,18 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from harness import params
 from harness.buffers.index.ranking import Ranking
 from harness.buffers.index.sumtree import GREATEST, LEAST, SUM, Masses
+from harness.buffers.index.table import ByAge, Table
 from harness.buffers.spec import Array, Metrics, Selection
 from harness.buffers.store.ring import Store
 from harness.buffers.store.staging import as_priorities
+
+Mode = Literal["proportional", "rank"]
+Normalize = Literal["batch", "buffer"]
+Initial = Literal["highest", "stored"]
+_CHOICES = {"mode": Mode, "normalize": Normalize, "initial": Initial}
 
 
 class Priorities:
@@ -27,15 +34,22 @@ class Priorities:
         alpha: float = 1.0,
         beta: float = 0.0,
         beta_end: float | None = None,
-        mode: Literal["proportional", "rank"] = "proportional",
+        mode: Mode = "proportional",
         stratified: bool = True,
-        normalize: Literal["batch", "buffer"] = "batch",
-        initial: Literal["highest", "stored"] = "highest",
+        normalize: Normalize = "batch",
+        initial: Initial = "highest",
     ) -> None:
+        alpha = params.convert(alpha, params.NonNegative, "alpha")
+        beta = params.convert(beta, params.Fraction, "beta")
+        beta_end = params.convert(beta_end, params.Fraction | None, "beta_end")
+        for name, value in (("mode", mode), ("normalize", normalize), ("initial", initial)):
+            params.convert(value, _CHOICES[name], name)
         store.claim(18 + 48 * (mode == "rank") + 10 * (normalize == "buffer") + 10 * (initial == "stored"))
         self.alpha, self.beta, self.stratified = float(alpha), float(beta), stratified
         self.beta_end = self.beta if beta_end is None else float(beta_end)
         self._store, size = store, store.capacity
+        self._table = isinstance(store, Table)
+        self._by_age: ByAge | None = None  # made by a table's first ranged draw
         self._raw, self._highest = np.zeros(size), 1.0  # before alpha, by slot
         self._indexed, self._resets = 0, store.resets  # rows from id `_indexed` on have no priority yet
         self._masses = Masses(size, SUM)
@@ -48,19 +62,43 @@ class Priorities:
             store.after_write.append(self._catch_up)
 
     def draw(self, n: int, rng: np.random.Generator, progress: float = 0.0) -> Selection:
-        """``n`` ids with their weights. ``progress`` moves beta towards ``beta_end``."""
+        """``n`` ids with their weights. ``progress`` moves beta towards ``beta_end``.
+
+        Under a part that asks for a range of ids, it keeps to that range.
+        """
         self._catch_up()
-        beta, draws = self.beta + (self.beta_end - self.beta) * progress, rng.random(n)
+        store, beta, draws = self._store, self.beta + (self.beta_end - self.beta) * progress, rng.random(n)
         if self._ranking:
-            cumulative = self._rank_mass[: len(self._store)]
+            cumulative = self._rank_mass[: len(store)]
             masses = ((draws + np.arange(n)) / n if self.stratified else draws) * cumulative[-1]
             ranks = np.minimum(cumulative.searchsorted(masses, "right"), len(cumulative) - 1)
             last = len(cumulative) if self._least else ranks.max() + 1
             return Selection(self._ranking.at(ranks), ((ranks + 1) / last) ** (self.alpha * beta))
         if self._masses.root == 0:
-            return Selection(self._store.spread(draws))
-        least = self._least.root if self._least else 0.0
-        return Selection(self._masses.draw(draws, self.stratified, beta, least, self._store.start), draws)
+            return Selection(store.spread(draws))
+        least, start = self._least.root if self._least else 0.0, 0 if self._table else store.start
+        if store.floor:
+            slots = self._from_floor(draws)
+            if not len(slots):
+                return Selection(store.spread(draws))
+            ids = self._masses.weigh(slots, draws, beta, least, start)
+        else:
+            ids = self._masses.draw(draws, self.stratified, beta, least, start)
+        return Selection(store.ids_at(ids) if self._table else ids, draws)
+
+    def _from_floor(self, draws: Array) -> Array:
+        store = self._store
+        if isinstance(store, Table):
+            self._by_age = self._by_age or ByAge(store, self._masses.at)
+            return self._by_age.draw(draws, self.stratified)
+        low = store.floor % store.capacity
+        return self._masses.within(draws, self.stratified, low, low + store.end - store.floor)
+
+    @property
+    def highest(self) -> float:
+        """What a new row gets: the highest priority so far, or with ``initial="stored"`` of those stored."""
+        self._catch_up()
+        return (self._greatest.root or 1.0) if self._greatest else self._highest
 
     def get(self, ids: ArrayLike) -> Array:
         """The priorities of these rows, before ``alpha`` is applied."""
@@ -68,7 +106,7 @@ class Priorities:
         return self._raw[self._store.live(ids) % len(self._raw)]
 
     def set(self, ids: ArrayLike, priorities: ArrayLike) -> None:
-        """Give each row its priority, or all of them one."""
+        """Give each row its priority, or all of them one. For an id that is given twice, the later wins."""
         ids = self._store.live(ids)
         values = as_priorities(priorities, ids.shape)
         if ids.size:
@@ -90,11 +128,10 @@ class Priorities:
         if self._resets != store.resets:
             for index in (self._masses, *self._extras) if self._indexed else ():
                 index.clear()
-            self._highest, self._indexed, self._resets = 1.0, 0, store.resets
-        if self._indexed == store.end or store.start == store.end:
+            self._highest, self._indexed, self._resets, self._by_age = 1.0, 0, store.resets, None
+        if self._indexed == store.head or not len(ids := store.since(self._indexed)):
             return
-        ids = np.arange(max(self._indexed, store.start), store.end)
-        self._indexed, priority = store.end, self._highest
+        self._indexed, priority = store.head, self._highest
         if self._greatest:
             self._greatest.assign(ids % len(self._raw), np.zeros(len(ids)))  # the rows that these replace
             priority = self._greatest.root or 1.0
@@ -109,6 +146,8 @@ class Priorities:
 
     def _index(self, ids: Array, values: Array, low: float, high: float, eps: float) -> float:
         highest = self._masses.prioritize(self._raw, ids, values, (low, high, eps, self.alpha))
+        if self._by_age:
+            self._by_age.update(ids % len(self._raw))
         if self._extras:
             slots = ids % len(self._raw)
             if self._least:

@@ -49,6 +49,22 @@ def _combine(nodes: Array, first: int, kind: int) -> float:
     return result
 
 
+@helper
+def _child(nodes: Array, first: int, mass: float, before: Array) -> tuple[int, float]:
+    """Which of eight children a mass falls in, and the mass that is left within it."""
+    child, running = 0, 0.0
+    for each in range(8):  # counting, where a search would branch unpredictably
+        before[each] = running
+        running += nodes[np.uint64(first + each)]
+        child += running <= mass
+    passed = before[child & 7]
+    if child == 8:  # rounding carried the mass past the end: take the last slot that has any
+        child, passed = 7, 0.0
+        while child > 0 and nodes[first + child] == 0:
+            child -= 1
+    return child, mass - passed
+
+
 @kernel
 def descend(nodes: Array, levels: Array, masses: Array) -> Array:
     """The slot that each cumulative mass falls in. Overwrites ``masses``.
@@ -61,21 +77,76 @@ def descend(nodes: Array, levels: Array, masses: Array) -> Array:
     for level in range(len(levels) - 2, -1, -1):
         here, below = levels[level], address(nodes) + 8 * levels[max(level - 1, 0)]
         for i in range(len(masses)):
-            first, mass = here + 8 * slots[i], masses[i]
-            child, running = 0, 0.0
-            for each in range(8):  # counting, where a search would branch unpredictably
-                before[each] = running
-                running += nodes[np.uint64(first + each)]
-                child += running <= mass
-            passed = before[child & 7]
-            if child == 8:  # rounding carried the mass past the end: take the last slot that has any
-                child, passed = 7, 0.0
-                while child > 0 and nodes[first + child] == 0:
-                    child -= 1
-            masses[i] = mass - passed
+            child, masses[i] = _child(nodes, here + 8 * slots[i], masses[i], before)
             slots[i] = 8 * slots[i] + child
             if level:
                 prefetch(below + 64 * slots[i])
+    return slots
+
+
+@helper
+def _cover(nodes: Array, levels: Array, low: int, high: int, found: Array, count: int) -> int:
+    """Append to ``found`` the (level, index) of each node with mass, of the few that tile these slots."""
+    level = 0
+    while low < high:
+        if low & 7 or high & 7:
+            index = low if low & 7 else high - 1
+            low, high = (low + 1, high) if low & 7 else (low, high - 1)
+            if nodes[levels[level] + index] > 0:
+                found[count, 0], found[count, 1] = level, index
+                count += 1
+        else:
+            low, high, level = low >> 3, high >> 3, level + 1
+    return count
+
+
+@kernel
+def descend_within(
+    nodes: Array, levels: Array, draws: Array, stratified: bool, low: int, high: int, size: int
+) -> Array:
+    """A slot for each uniform draw, among ``low`` up to ``high``, which may wrap. None if they have no mass.
+
+    Summing the nodes that tile the range is exact where a difference of two prefix sums would cancel.
+    """
+    found, n = np.empty((32 * len(levels), 2), np.int64), len(draws)
+    count = _cover(nodes, levels, low, min(high, size), found, 0)
+    count = _cover(nodes, levels, 0, high - size, found, count)
+    slots, tops = np.empty(n if count else 0, np.int64), np.empty(n, np.int64)
+    edges, before = np.empty(count + 1), np.empty(8)
+    edges[0] = 0
+    for piece in range(count):
+        edges[piece + 1] = edges[piece] + nodes[levels[found[piece, 0]] + found[piece, 1]]
+    piece = 0
+    for i in range(len(slots)):
+        mass = ((draws[i] + i) / n if stratified else draws[i]) * edges[count]
+        piece = piece if stratified else 0
+        while piece < count - 1 and edges[piece + 1] <= mass:
+            piece += 1
+        tops[i], slots[i], draws[i] = found[piece, 0], found[piece, 1], mass - edges[piece]
+    for level in range(len(levels) - 2, -1, -1):
+        here, below = levels[level], address(nodes) + 8 * levels[max(level - 1, 0)]
+        for i in range(len(slots)):
+            if level < tops[i]:
+                child, draws[i] = _child(nodes, here + 8 * slots[i], draws[i], before)
+                slots[i] = 8 * slots[i] + child
+                if level:
+                    prefetch(below + 64 * slots[i])
+    return slots
+
+
+@kernel
+def weigh(nodes: Array, slots: Array, out: Array, beta: float, least: float, start: int, size: int) -> Array:
+    """Turn slots into a ring's ids, leaving their weights in ``out``.
+
+    The weights are relative to the mass ``least``, or if that is 0 to the least that was drawn.
+    """
+    if least == 0:
+        least = np.inf
+        for i in range(len(slots)):
+            least = min(least, nodes[slots[i]])
+    for i in range(len(slots)):
+        out[i] = (least / nodes[slots[i]]) ** beta
+        slots[i] = start + (slots[i] - start) % size
     return slots
 
 
@@ -90,22 +161,11 @@ def draw(
     start: int,
     capacity: int,
 ) -> Array:
-    """Turn uniform draws into ids, leaving their weights in ``draws``.
-
-    The weights are relative to the mass ``least``, or if that is 0 to the least that was drawn.
-    """
+    """Turn uniform draws into ids, leaving their weights in ``draws``."""
     n, total = len(draws), nodes[-1]
     for i in range(n):
         draws[i] = ((draws[i] + i) / n if stratified else draws[i]) * total
-    ids = descend(nodes, levels, draws)
-    if least == 0:
-        least = np.inf
-        for i in range(n):
-            least = min(least, nodes[ids[i]])
-    for i in range(n):
-        draws[i] = (least / nodes[ids[i]]) ** beta
-        ids[i] = start + (ids[i] - start) % capacity
-    return ids
+    return weigh(nodes, descend(nodes, levels, draws), draws, beta, least, start, capacity)
 
 
 @kernel
@@ -158,6 +218,15 @@ class Masses(Tree):
 
     def draw(self, draws: Array, stratified: bool, beta: float, least: float, start: int) -> Array:
         return draw(self._nodes, self._levels, draws, stratified, beta, least, start, self.size)
+
+    def within(self, draws: Array, stratified: bool, low: int, high: int) -> Array:
+        return descend_within(self._nodes, self._levels, draws, stratified, low, high, self.size)
+
+    def weigh(self, slots: Array, out: Array, beta: float, least: float, start: int) -> Array:
+        return weigh(self._nodes, slots, out, beta, least, start, self.size)
+
+    def find(self, masses: Array) -> Array:
+        return descend(self._nodes, self._levels, masses)
 
     def prioritize(self, raw: Array, ids: Array, values: Array, rule: Rule) -> float:
         """Put each id's priority in ``raw``, and its mass in the tree. Returns the highest priority."""

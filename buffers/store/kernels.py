@@ -306,6 +306,15 @@ def spread(draws: Array, first: int, count: int) -> Array:
 
 
 @kernel
+def first_outside(ids: Array, start: int, end: int) -> int:
+    """OK, or the index of the first id that is not from ``start`` up to ``end``."""
+    for i in range(len(ids)):
+        if not start <= ids[i] < end:
+            return i
+    return OK
+
+
+@kernel
 def tidy_feedback(ids: Array, errors: Array, start: int, end: int, live: Array) -> Any:
     """Put each live id in ``live`` once, and move its largest absolute error to that place in ``errors``.
 

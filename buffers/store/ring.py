@@ -64,7 +64,9 @@ class Store:
             )
         self.spec, self.num_envs = spec, spec.num_envs
         self.capacity = capacity - capacity % spec.num_envs
+        self.room = self.capacity  # the most rows that one `write` may bring
         self.start = self.end = self.resets = 0
+        self.floor = 0  # during a ranged draw, the lowest id that is wanted
         self.after_write: list[Callable[[], None]] = []
         self.layout = layout = Layout(spec)
         self.ghosts = (layout.stack - 1) * spec.num_envs  # evicted rows whose frames the oldest stacks need
@@ -96,7 +98,7 @@ class Store:
             n = params.convert(n, params.Count, "The number to sample")
         if not 0.0 <= progress <= 1.0:
             raise HarnessError(f"progress must be from 0 to 1, not {progress}.")
-        if self.end == self.start:
+        if not len(self):
             raise HarnessError("The buffer is empty. Add a transition before sampling.")
         return n
 
@@ -104,8 +106,36 @@ class Store:
         return np.arange(self.start, self.end)
 
     def spread(self, draws: Array) -> Array:
-        """A live id for each draw from [0, 1)."""
-        return kernels.spread(draws, self.start, self.end - self.start)
+        """A live id, from ``floor`` on, for each draw from [0, 1)."""
+        first = self.start if self.start > self.floor else self.floor
+        return kernels.spread(draws, first, self.end - first)
+
+    def newest(self, back: Any = 0) -> Any:
+        """The id of the row that has ``back`` newer ones, or else the oldest's. Takes an array too."""
+        found = self.end - 1 - back
+        return np.clip(found, self.start, self.end - 1) if np.ndim(found) else max(self.start, int(found))
+
+    @property
+    def head(self) -> int:
+        """Every id so far is below this, and no later one will be."""
+        return self.end
+
+    @property
+    def oldest_bound(self) -> int:
+        """No live id is below this."""
+        return self.start
+
+    def since(self, head: int) -> Array:
+        """The live ids from ``head`` on."""
+        return np.arange(max(head, self.start), self.end)
+
+    def count_from(self, first: int) -> int:
+        """At most how many live ids are ``first`` or higher: 0 only if none is."""
+        return max(0, self.end - max(first, self.start))
+
+    def tidy(self, ids: Array, errors: Array, live: Array) -> tuple[int, int]:
+        """See `kernels.tidy_feedback`."""
+        return kernels.tidy_feedback(ids, errors, self.start, self.end, live)
 
     def evenly_spaced(self) -> Array:
         """Few enough ids for a histogram that is cheap at any capacity."""
@@ -119,9 +149,8 @@ class Store:
     def live(self, ids: ArrayLike) -> Array:
         """The ids as int64, after checking that each is stored."""
         ids = as_ids(ids)
-        dead = (ids < self.start) | (ids >= self.end)
-        if dead.any():
-            raise self._dead(ids[dead].flat[0])
+        if (dead := kernels.first_outside(ids.reshape(-1), self.start, self.end)) != kernels.OK:
+            raise self._dead(ids.flat[dead])
         return ids
 
     def _dead(self, row_id: int) -> DeadId:
@@ -149,6 +178,14 @@ class Store:
             remaining < 0, to_head, np.minimum(remaining, to_head)
         ) * envs
 
+    def episodes(self, ids: Array) -> tuple[Array, Array]:
+        """The stored ids of each episode that these rows are in, laid end to end, and how many each has."""
+        first, last = self.episode(ids)
+        first, once = np.unique(first, return_index=True)
+        lengths = (last[once] - first) // self.num_envs + 1
+        origins = first - (lengths.cumsum() - lengths) * self.num_envs
+        return origins.repeat(lengths) + np.arange(lengths.sum()) * self.num_envs, lengths
+
     def rewards(self, ids: Array) -> Array:
         """The one-step rewards."""
         return self._header(ids, REWARD, np.float32)
@@ -165,11 +202,7 @@ class Store:
 
     def gather(self, ids: Array, *, n_step: int | None = None, padded: bool = False) -> Batch[Array]:
         """The transitions with these int64 ids, in arrays that start with the shape of ``ids``."""
-        plan = self._plans.get(ids.shape)
-        if plan is None:
-            if len(self._plans) > 512:
-                self._plans.clear()
-            plan = self._plans[ids.shape] = BatchPlan(self.layout, ids.shape)
+        plan = self._plans.get(ids.shape) or self.plan(ids.shape)
         block = np.zeros(plan.size, _BYTE) if padded else np.empty(plan.size, _BYTE)
         flat, steps, gamma = (
             ids if ids.ndim == 1 else ids.reshape(-1),
@@ -182,6 +215,13 @@ class Store:
         if dead != kernels.OK:
             raise self._dead(flat[dead])
         return plan.batch(block, ids >= 0 if padded else None)
+
+    def plan(self, shape: tuple[int, ...]) -> BatchPlan:
+        if shape not in self._plans:
+            if len(self._plans) > 512:
+                self._plans.clear()
+            self._plans[shape] = BatchPlan(self.layout, shape)
+        return self._plans[shape]
 
     def transitions(self, ids: ArrayLike) -> dict[str, Any]:
         """One-step rows, keyed like the arguments of ``add``. A break reads as truncated."""
@@ -256,6 +296,9 @@ class Store:
                     raise HarnessError(f"{name} is outside {space}.")
             edits.append((column, new))
         return edits
+
+    def empty(self) -> None:
+        self.reset(self.end, self.end)
 
     def reset(self, start: int, end: int, side_start: int = 0) -> None:
         """Declare these ids live, and the side ring empty."""

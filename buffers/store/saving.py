@@ -23,12 +23,13 @@ if TYPE_CHECKING:
 _STATE = "state/"
 
 
-def write(path: Path, store: Store, meta: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+def write(path: Path, store: Store, meta: Mapping[str, Any], state: Mapping[str, Any], **more: Any) -> None:
     side_start, side_end = store.meta[SIDE_START : SIDE_END + 1].tolist()
     arrays: dict[str, Any] = {
         "rows": segments(store.rows, store.start - store.ghosts, store.end),
         "side": segments(store.side, side_start, side_end),
         "waiting": store.waiting,
+        **more,
         **{_STATE + name: np.asarray(value) for name, value in state.items()},
     }
     counters = {"capacity": store.capacity, "start": store.start, "end": store.end, "side_start": side_start}
@@ -56,8 +57,13 @@ def _layout(file: archive.Reader) -> Layout:
     return layout
 
 
-def check(file: archive.Reader, store: Store) -> None:
+def check(file: archive.Reader, store: Store, with_table: bool = False) -> None:
     """Refuse a file that this store cannot take, before anything is changed."""
+    if "table" in file.meta and not with_table:
+        raise HarnessError(
+            f"{file.path} was saved by a buffer with a remover, which keeps single rows and not episodes. Only "
+            "such a buffer can load it. For a dataset from its run, use: python -m harness collect RUN"
+        )
     theirs, ours = _layout(file).describe(), store.layout.describe()
     if theirs != ours:
         found = "; ".join([line for line in theirs if line not in ours] or theirs)

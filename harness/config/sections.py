@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from harness import params
 from harness.config.schema import class_name, own_keys
 from harness.errors import HarnessError
 from harness.registry import REGISTRIES
@@ -16,7 +15,9 @@ def keys(kind: str, name: str) -> set[str]:
         from harness.compute.agents import agent_parameters  # which imports torch
 
         return {f"agent.{key}" for key in agent_parameters(REGISTRIES[kind].get(name))}
-    return {f"{kind}.{key}" for key in params.parameters(REGISTRIES[kind].get(name))}
+    from harness.buffers.joining import keys, rules  # which imports Numba
+
+    return {f"buffer.{key}" for key in keys.accepted(rules.classes(name))}
 
 
 def takers(key: str) -> list[str]:
@@ -30,11 +31,11 @@ def takers(key: str) -> list[str]:
 
 def spelled_out(kind: str, section: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """The section, checked and with every default. ``prefix`` is for messages."""
-    cls = REGISTRIES[kind].get(class_name(section))
     names = {key: section[key] for key in ("name", "class") if key in section}
     if kind == "agent":
         from harness.compute.agents import agent_settings
 
-        return names | agent_settings(cls, own_keys(section))
-    values = params.plain(params.check(cls, own_keys(section), prefix))
-    return {**names, **params.defaults(cls), **values}
+        return names | agent_settings(REGISTRIES[kind].get(class_name(section)), own_keys(section))
+    from harness.buffers.joining import keys, rules
+
+    return names | keys.spelled_out(rules.classes(class_name(section)), own_keys(section), prefix)

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from harness import spaces
-from harness.agents.base import Agent, draws_of
-from harness.agents.blocks.draws import Windows
-from harness.buffers import Buffer, Spec, make
+from harness.agents.base import Agent
+from harness.buffers import Buffer, Spec
 from harness.compute.agents import build_agent
 from harness.config import presets
 from harness.config.resolve import REGISTRIES
 from harness.config.schema import Config, class_name, flatten, own_keys
 from harness.errors import HarnessError, Unsupported
 from harness.plugins import module_name
-from harness.registry import BUFFERS
-from harness.training.feed import WindowSource
+from harness.training.fitting import buffer_for
 from harness.training.offline import fill, read_dataset
 from harness.training.streams import stream, stream_seed
 from harness.training.task import Task, inspect_task
@@ -110,7 +107,7 @@ def _users_modules(config: Config) -> dict[str, list[str]]:
         ("buffer", config.dataset.buffer),
     ):
         if section:
-            classes = [REGISTRIES[kind].get(name) for name in class_name(section).split("+")]
+            classes = [REGISTRIES[kind].get(name.strip()) for name in class_name(section).split("+")]
             names = [base.__module__ for cls in classes for base in cls.__mro__]
             named = (value for value in flatten(section).values() if isinstance(value, str) and ":" in value)
             names += [module_name(value.rpartition(":")[0]) for value in named]
@@ -134,38 +131,9 @@ def _buffer(
     config: Config, agent: Agent, spec: Spec, folder: Path, role: str, capacity: int | None = None
 ) -> Buffer:
     section = (config.dataset.buffer if role == "dataset" else None) or config.buffer
-    name, keys = class_name(section), own_keys(section)
+    keys = own_keys(section)
     if capacity is not None:
         keys["capacity"] = capacity
     if keys.get("directory", "") is None:
         keys["directory"] = str(folder)
-    draws = draws_of(agent)
-    needs = agent.needs | draws.needs
-    try:
-        buffer = make(name, spec, seed=stream(config, role), **keys)
-        if missing := needs - buffer.provides:
-            raise Unsupported(
-                f"The run needs {' and '.join(sorted(missing))}, which this buffer does not provide."
-            )
-    except Unsupported as error:
-        fitting = ", ".join(f"buffer={other}" for other in _buffers_that_fit(spec, needs)) or "none"
-        pair = f"agent={config.agent['name']} on {config.env.id or 'the dataset'}"
-        raise Unsupported(f"buffer={name} does not fit {pair}. {error} What fits: {fitting}.") from error
-    if isinstance(draws, Windows) and draws.burn_in >= (length := cast(WindowSource, buffer).length):
-        raise HarnessError(f"agent.burn_in ({draws.burn_in}) must be less than buffer.length ({length}).")
-    return buffer
-
-
-def _buffers_that_fit(spec: Spec, needs: frozenset[str]) -> Iterator[str]:
-    logging.disable(logging.INFO)  # each would announce its memory
-    try:
-        for name in BUFFERS.names():
-            try:
-                if needs <= make(name, spec, capacity=64 * spec.num_envs).provides:
-                    yield name
-            except Unsupported:
-                continue
-            except Exception as error:  # someone's plugin must not hide the refusal that this is a hint for
-                log.warning(f"buffer={name} could not be tried: {error}")
-    finally:
-        logging.disable(logging.NOTSET)
+    return buffer_for(config, agent, class_name(section), spec, keys, stream(config, role))

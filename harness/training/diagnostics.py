@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from harness.buffers import Batch, Buffer
+from harness.buffers import Batch, Buffer, RingBuffer
+from harness.buffers.index.table import Table
 from harness.buffers.store.native import kernel
 
 # For each slot: the id that holds it, its replays, and its replays within the stretch in which it was last drawn.
 OWNER, REPLAYS, STRETCH, RECENT = range(4)
 # Since the last log line, and then of the current stretch.
 DRAWS, AGES, BATCHES, WEIGHT_ESS, MOST, PAIRS, EXPECTED_PAIRS, NUMBER, BEGAN, DRAWN = range(10)
+BYTES_A_ROW = 32
 _LOOKED_AT = 2_048  # rows, for the spread of replay counts
 _LONGEST_STRETCH = 1 << 16  # draws
 
@@ -26,7 +28,10 @@ class Diagnostics:
     """
 
     def __init__(self, buffer: Buffer) -> None:
-        self._buffer = buffer
+        self._buffer, self._store = buffer, buffer.store if isinstance(buffer, RingBuffer) else None
+        self._ids_a_step = buffer.capacity if isinstance(self._store, Table) else 1
+        if self._store is not None:
+            self._store.claim(BYTES_A_ROW)
         self._slots, self._sums = np.zeros((buffer.capacity, 4), np.int64), np.zeros(10)
         self._complete = True  # every replay of the stored rows has been counted
 
@@ -34,7 +39,7 @@ class Diagnostics:
         ids, weight = batch.ids, batch.weight
         if ids.ndim > 1:
             ids, weight = ids.reshape(-1), weight.reshape(-1)
-        _count(self._slots, self._sums, ids, weight, len(self._buffer), steps)
+        _count(self._slots, self._sums, ids, weight, len(self._buffer), steps, self._ids_a_step)
 
     def metrics(self, online: bool) -> dict[str, float | np.ndarray]:
         """Since the last call."""
@@ -44,9 +49,13 @@ class Diagnostics:
             row["ess"] = sums[WEIGHT_ESS] / sums[BATCHES]
             row["draw_ess"] = min(1.0, sums[EXPECTED_PAIRS] / sums[PAIRS]) if sums[PAIRS] else 1.0
             row |= {"sample_age": sums[AGES] / sums[DRAWS]} if online else {}
-        ids = self._buffer.ids()
-        if sums[DRAWS] and self._complete and len(ids):
-            ids = ids[:: -(-len(ids) // _LOOKED_AT)]
+        if self._store is None:  # a buffer with a store of its own may hold two ids that share a slot here
+            ids = self._buffer.ids()
+            self._complete &= len(np.unique(ids % len(self._slots))) == len(ids)
+            if not self._complete:
+                row.pop("draw_ess", None)
+        if sums[DRAWS] and self._complete and len(self._buffer):
+            ids = ids[:: -(-len(ids) // _LOOKED_AT)] if self._store is None else self._store.evenly_spaced()
             held = self._slots[ids % len(self._slots)]
             counts = np.where(held[:, OWNER] == ids, held[:, REPLAYS], 0)
             row |= {"replay_count_mean": counts.mean(), "replay_count_std": counts.std()}
@@ -70,7 +79,13 @@ class Diagnostics:
 
 @kernel
 def _count(
-    slots: np.ndarray, sums: np.ndarray, ids: np.ndarray, weight: np.ndarray, size: int, steps: int
+    slots: np.ndarray,
+    sums: np.ndarray,
+    ids: np.ndarray,
+    weight: np.ndarray,
+    size: int,
+    steps: int,
+    ids_a_step: int,
 ) -> None:
     if sums[NUMBER] == 0 or 16 * (steps - sums[BEGAN]) > size or sums[DRAWN] >= _LONGEST_STRETCH:
         sums[NUMBER], sums[BEGAN], sums[DRAWN] = sums[NUMBER] + 1, steps, 0
@@ -88,7 +103,7 @@ def _count(
         slots[slot, RECENT] += 1
         slots[slot, REPLAYS] += 1
         sums[MOST] = max(sums[MOST], slots[slot, REPLAYS])
-        sums[AGES] += steps - 1 - ids[i]
+        sums[AGES] += steps - 1 - (ids[i] if ids_a_step == 1 else ids[i] // ids_a_step)
         total, squares, count = total + weight[i], squares + weight[i] * weight[i], count + 1
     sums[DRAWN] += count
     sums[DRAWS] += count

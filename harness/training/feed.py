@@ -10,8 +10,9 @@ import numpy as np
 
 from harness.agents.base import Agent, draws_of
 from harness.agents.blocks.draws import Draws, Episodes, Windows
-from harness.buffers import Batch, Buffer
+from harness.buffers import Batch, Buffer, Clock, part
 from harness.compute.calls import Scorer
+from harness.compute.executor import Backend
 from harness.config.schema import Config
 from harness.spaces import tree_map
 from harness.training.diagnostics import Diagnostics
@@ -82,6 +83,14 @@ class Feed:
         self._asked = list(self._sources.values())  # for the last batch
         self._rows: tuple[np.ndarray, ...] | None = None  # the steps of the episodes that were trained on
         self.scorers: list[Scorer] = []
+
+    def connect(self, clock: Clock, rng: np.random.Generator, backend: Backend) -> None:
+        """Give the buffers' parts the run's clock, and the agent's signals as the backend computes them."""
+        for source in self._sources.values():
+            names = sorted(part.signals_of(source.buffer))
+            scorer = Scorer(self._agent, names, self._size, rng, backend) if names else None
+            self.scorers += [scorer] if scorer else []
+            part.connect(source.buffer, scorer, clock)
 
     def sample(self, updates: int, steps: int, progress: float, offline_progress: float) -> Batch:
         for scorer in self.scorers:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import pickle
-import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 import torch
 
 from harness.agents.base import Agent
+from harness.buffers import Clock
 from harness.compute.agents import export_state, import_state, move
 from harness.compute.calls import Learner
 from harness.compute.executor import Backend
@@ -35,7 +35,7 @@ class Trainer:
         config, spec, agents = lanes[0].config, lanes[0].parts.spec, [lane.parts.agent for lane in lanes]
         self.lanes, self.backend, self.config = lanes, backend, config
         self.position, self.end = Position(), config.offline_updates + config.steps
-        self.stopwatch, self.clock = Stopwatch(), types.SimpleNamespace()
+        self.stopwatch, self.clock = Stopwatch(), Clock()
         self.envs = None
         if config.env.id:  # first, since a process that has touched a GPU cannot fork workers
             seeds = [stream(lane.config, "envs") for lane in lanes]
@@ -49,6 +49,8 @@ class Trainer:
             Collector(lanes, self.envs, self.team, backend, self.stopwatch) if self.envs else None
         )
         self.learner = Learner(self.team, [lane.rngs["update"] for lane in lanes], backend)
+        for lane in lanes:
+            lane.feed.connect(self.clock, lane.rngs["signals"], backend)
         self._sample = [lane.isolated(lane.feed.sample) for lane in lanes]
         self._feed_back = [lane.isolated(lane.feed.feed_back) for lane in lanes]
         self._advance = [lane.isolated(lane.parts.agent.advance, with_torch=True) for lane in lanes]
@@ -89,7 +91,7 @@ class Trainer:
 
     def _learn(self, place: int, burst: int) -> None:
         at, team, clock, offline = self.position, self.team, self.clock, self.config.offline_updates
-        clock.updates, clock.burst_index, clock.burst_size = at.updates, place, burst
+        clock.burst_index, clock.burst_size = place, burst
         progress = min(at.steps / self.config.steps, 1.0) if at.steps else 0.0
         offline_progress = min(at.updates / offline, 1) if offline else progress
         batches = {}
@@ -107,6 +109,11 @@ class Trainer:
             except FAULTS as error:
                 team.fail(number, error)
         at.updates += 1
+        clock.updates, clock.burst_index, clock.burst_size = (
+            at.updates,
+            0,
+            1,
+        )  # as a resumed run would find it
 
     def run(self, until: int, interrupted: Callable[[], bool]) -> None:
         """Tick up to a step, unless a seed fails or the process is interrupted first."""

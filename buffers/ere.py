@@ -1,0 +1,39 @@
+"""Emphasizing recent experience (Wang and Ross 2019)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from harness.buffers import Count, Draw, Fraction, Part, Selection, Spec, register
+
+
+@register("ere")
+class Ere(Part):
+    """Narrows each run of updates from the whole buffer down to its newest rows."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        rng: np.random.Generator,
+        *,
+        eta: Fraction = 0.996,
+        eta_end: Fraction = 1.0,
+        min_window: Count = 5_000,
+        cycle: Count = 100,
+        **base: Any,
+    ) -> None:
+        super().__init__(spec, rng, **base)
+        self.eta, self.eta_end, self.min_window, self.cycle = eta, eta_end, min_window, cycle
+
+    def refine(self, draw: Draw, n: int, progress: float) -> Selection:
+        clock, eta = self.clock, self.eta + (self.eta_end - self.eta) * progress
+        # Updates that come one at a time are taken in runs of `cycle`.
+        done = (
+            clock.burst_index / clock.burst_size
+            if clock.burst_size > 1
+            else clock.updates % self.cycle / self.cycle
+        )
+        window = max(round(self.capacity * eta ** (1000 * done)), self.min_window)
+        return draw(n, first=self.store.newest(window - 1))

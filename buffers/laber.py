@@ -1,0 +1,34 @@
+"""Large batch experience replay (Lahire, Geist and Rachelson 2022)."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from harness.buffers import Draw, Part, Positive, Range, Selection, Spec, register
+
+
+@register("laber")
+class Laber(Part):
+    """Draws a large batch, and thins it by the learner's present errors, with weights that undo the bias."""
+
+    needs = frozenset({"td"})
+
+    def __init__(
+        self,
+        spec: Spec,
+        rng: np.random.Generator,
+        *,
+        factor: Annotated[int, Range(1, 256)] = 4,
+        clip: Positive | None = None,
+        **base: Any,
+    ) -> None:
+        super().__init__(spec, rng, **base)
+        self.factor, self.clip = factor, clip
+
+    def refine(self, draw: Draw, n: int, progress: float) -> Selection:
+        large = draw(self.factor * n)
+        size = np.clip(abs(self.score(large.ids)["td"]), 1e-12, self.clip)  # stands for each gradient's norm
+        kept = self.rng.choice(len(size), n, p=size / size.sum())
+        return Selection(large.ids[kept], (large.weight * size.mean() / size)[kept])

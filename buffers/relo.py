@@ -1,0 +1,37 @@
+"""Prioritizing samples with reducible loss (Sujit, Nath, Braga and Ebrahimi Kahou 2023)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from harness.buffers import Fraction, NonNegative, Part, Priorities, Selection, Spec, register
+
+
+@register("relo")
+class Relo(Part):
+    """Prioritizes the loss that the target network does not share, and so passes over noise."""
+
+    provides, needs = frozenset({"priorities"}), frozenset({"td", "target_td"})
+
+    def __init__(
+        self,
+        spec: Spec,
+        rng: np.random.Generator,
+        *,
+        alpha: NonNegative = 0.6,
+        beta: Fraction = 0.4,
+        beta_end: Fraction = 1.0,
+        eps: NonNegative = 1e-5,
+        **base: Any,
+    ) -> None:
+        super().__init__(spec, rng, **base)
+        self.eps, self.priorities = eps, Priorities(self.store, alpha=alpha, beta=beta, beta_end=beta_end)
+
+    def select(self, n: int, progress: float) -> Selection:
+        return self.priorities.draw(n, self.rng, progress)
+
+    def feedback(self, ids: np.ndarray, errors: np.ndarray) -> None:
+        now = self.score(ids)  # both errors, against one target
+        self.priorities.set(ids, np.maximum(now["td"] ** 2 - now["target_td"] ** 2, 0) + self.eps)

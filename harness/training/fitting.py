@@ -1,0 +1,88 @@
+"""Makes a buffer for an agent, or refuses the pair and says what would fit."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from harness.agents.base import Agent, draws_of
+from harness.agents.blocks.draws import Windows
+from harness.buffers import Batch, Buffer, Part, Spec, part
+from harness.buffers.joining import making, rules
+from harness.buffers.uniform import Uniform
+from harness.compute.calls import Scorer
+from harness.compute.executor import Backend
+from harness.config.schema import Config
+from harness.errors import HarnessError, Unsupported
+from harness.registry import BUFFERS
+from harness.training.feed import WindowSource
+
+log = logging.getLogger("harness")
+
+_ROWS = 64  # scored at a time until training starts
+
+
+def buffer_for(
+    config: Config, agent: Agent, name: str, spec: Spec, keys: Mapping[str, Any], seed: np.random.SeedSequence
+) -> Buffer:
+    try:
+        buffer = _fitted(agent, name, spec, keys, seed)
+    except Unsupported as error:
+        fitting = ", ".join(f"buffer={other}" for other in _buffers_that_fit(agent, spec)) or "none"
+        pair = f"agent={config.agent['name']} on {config.env.id or 'the dataset'}"
+        raise Unsupported(f"buffer={name} does not fit {pair}. {error} What fits: {fitting}.") from error
+    classes, draws = rules.classes(name).values(), draws_of(agent)
+    joined_or_removing = len(classes) > 1 or any("victims" in part.answers(cls) for cls in classes)
+    if joined_or_removing and not all(cls.__module__.startswith("harness.") for cls in classes):
+        making.rehearse(name, spec, keys)
+    if isinstance(draws, Windows) and draws.burn_in >= (length := cast(WindowSource, buffer).length):
+        raise HarnessError(f"agent.burn_in ({draws.burn_in}) must be less than buffer.length ({length}).")
+    return buffer
+
+
+def _fitted(
+    agent: Agent, name: str, spec: Spec, keys: Mapping[str, Any], seed: np.random.SeedSequence
+) -> Buffer:
+    buffer = making.build(name, spec, seed, keys, lambda batch: {})
+    if missing := (agent.needs | draws_of(agent).needs) - buffer.provides:
+        members = buffer._members() if isinstance(buffer, Part) else ()
+        lost = any(missing & member.provides for member in members)
+        raise Unsupported(
+            f"The run needs {' and '.join(sorted(missing))}, which this buffer does not provide"
+            + (" once its sampler's draws are refined or rewritten." if lost else ".")
+        )
+    if names := sorted(part.signals_of(buffer)):
+        asked = f"The buffer asks the agent for {' and '.join(names)}."
+        if not callable(getattr(agent, "signals", None)):
+            raise Unsupported(f"{asked} It gives no signals: define signals(self, state, batch, context).")
+        scorer = Scorer(agent, names, _ROWS, np.random.default_rng(0), Backend())
+        try:
+            scorer(_made_up_batch(spec))
+        except Unsupported as error:
+            raise Unsupported(f"{asked} {error}") from error
+        part.connect(buffer, scorer)  # for a dataset's rows, which are added before there is a backend
+    return buffer
+
+
+def _made_up_batch(spec: Spec) -> Batch:
+    buffer = Uniform(spec, np.random.default_rng(0), capacity=spec.num_envs)
+    buffer.add(*making.made_up_step(spec))
+    return buffer.get([0])
+
+
+def _buffers_that_fit(agent: Agent, spec: Spec) -> Iterator[str]:
+    logging.disable(logging.INFO)  # each would announce its memory
+    try:
+        for name in BUFFERS.names():
+            try:
+                _fitted(agent, name, spec, {"capacity": 64 * spec.num_envs}, np.random.SeedSequence(0))
+                yield name
+            except Unsupported:
+                continue
+            except Exception as error:  # someone's plugin must not hide the refusal that this is a hint for
+                log.warning(f"buffer={name} could not be tried: {error}")
+    finally:
+        logging.disable(logging.NOTSET)
