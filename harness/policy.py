@@ -63,19 +63,24 @@ class Policy:
 
         A recurrent policy takes each as the first of an episode, unless given a ``memory`` to move on in place.
         """
-        parts = self._batch(obs)
+        actions = self._choose(obs, mask, memory, labelled=True)
+        space = self.action_space
+        return np.array(space.labels)[actions] if isinstance(space, spaces.Labelled) else actions
+
+    def _choose(
+        self, obs: object, mask: Any, memory: np.ndarray | None, labelled: bool = False
+    ) -> np.ndarray:
+        """`predict` in numbers: labels are given by their places, in the observations too unless ``labelled``."""
+        parts = self._batch(obs, labelled)
         count, blank = len(parts[0]), self.memory(len(parts[0]))
         if memory is not None and np.shape(memory) != np.shape(blank):
             raise HarnessError(
                 f"memory must be what policy.memory({count}) gives, not of shape {np.shape(memory)}."
             )
         legal = None if mask is None else self._legal(mask, count)
-        if count:
-            actions = self._act(parts, legal, blank if memory is None else memory)
-        else:
-            actions = spaces.zeros(self.action_space, 0)
-        labelled = isinstance(self.action_space, spaces.Labelled)
-        return np.array(self.action_space.labels)[actions] if labelled else actions  # type: ignore[attr-defined]
+        if not count:
+            return np.asarray(spaces.zeros(self.action_space, 0))
+        return self._act(parts, legal, blank if memory is None else memory)
 
     def values(self, obs: object) -> np.ndarray:
         """The return that the agent expects from one observation, or from each of a batch.
@@ -140,10 +145,12 @@ class Policy:
                 parts.append(self._cast(part, path, leaf, leaf.shape)[None])
         return self._checked(parts)
 
-    def _batch(self, obs: Any) -> list[np.ndarray]:
+    def _batch(self, obs: Any, labelled: bool = True) -> list[np.ndarray]:
         parts: list[np.ndarray] = []
         for path, leaf in self._observations.leaves:
-            if self._is_list_of_nests(obs):
+            if not labelled:
+                part = spaces.pick(obs, path)
+            elif self._is_list_of_nests(obs):
                 part = self._numbers([self._observations.pick(each, path) for each in obs], (), leaf)
             else:
                 part = self._numbers(obs, path, leaf)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from harness.commands.arguments import Parser, count
 from harness.commands.dataset import add_destination
+from harness.errors import HarnessError
 
 
 def _add_policy(parser: Parser) -> None:
@@ -15,13 +16,20 @@ def _add_policy(parser: Parser) -> None:
 
 def evaluate(parser: Parser) -> None:
     _add_policy(parser)
-    parser.add_overrides("env.KEY=VALUE tries the policy on a changed env")
+    parser.add_overrides("env.KEY=VALUE tries the policy on a changed env; dataset.KEY=VALUE reads the data")
+    parser.add_argument("--dataset", metavar="PATH", help="estimate the return from logged data, with no env")
     parser.add_argument("--episodes", type=count, default=100)
     parser.add_argument("--video", type=Path, metavar="FILE", help="record the first episode as .mp4 or .gif")
-    args = parser.parse()
-    from harness.commands.rollouts import evaluate_run
+    args = vars(parser.parse())
+    if (dataset := args.pop("dataset")) is None:
+        from harness.commands.rollouts import evaluate_run
 
-    evaluate_run(**vars(args))
+        return evaluate_run(**args)
+    if args["video"]:
+        raise HarnessError("--video needs an env to play in, and --dataset uses none. Give one of the two.")
+    from harness.commands.judge import judge_run
+
+    judge_run(args["run"], dataset, args["best"], args["overrides"])
 
 
 def collect(parser: Parser) -> None:

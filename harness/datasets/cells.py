@@ -243,7 +243,10 @@ def read_text(path: Path, expected: Callable[[str], bool]) -> Cells:
                 use_threads=False, skip_rows=above, column_names=places, block_size=1 << 24
             ),
             pyarrow.csv.ParseOptions(
-                separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
         )

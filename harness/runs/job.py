@@ -111,7 +111,7 @@ def _prepare(
     stack: contextlib.ExitStack,
 ) -> Trainer:
     """Build every seed, finished ones too: a compiled call's rounding depends on how many it serves."""
-    config, shared = job.config, Shared()
+    config, shared = job.config, Shared(earlier=wanted[0].summary)
     for remark in job.remarks:
         log.info(remark)
     for notice in filter(None, [*job.notices, reset_notice(config.agent, total_updates(config))]):

@@ -112,6 +112,10 @@ class Member:
         built_in: list[Callback] = [Logging(config, path, self._display)]
         if config.env.id:
             built_in.insert(0, Evaluation(examiner, config.eval.every, path / POLICIES["best"]))
+        elif parts.offline is not None:
+            from harness.training.holdout import Holdout  # here, so that other runs do not wait for SciPy
+
+            built_in.insert(0, Holdout(parts.offline, config.log.every))
         users = users_callbacks(config, self.job.callbacks, own_copies=len(trainer.lanes) > 1)
         self.callbacks = Callbacks(run, built_in, users, Checkpoints(self))
         self.saved = checkpoint.newest(path)
@@ -147,6 +151,8 @@ class Member:
         changes = self._changes(setting, code) if saved else []
         if saved:
             saved.load_buffers(parts.buffers)
+            if len(run._trainer.lanes) > 1:
+                parts.share_dataset()
             self.callbacks.restore(saved.state)
             log.info(f"Resumed from step {self.first_step:,}.")
             if self._asked_for_more():

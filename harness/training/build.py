@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
-import numpy as np
 
 from harness import spaces
 from harness.agents.base import Agent
@@ -20,12 +19,9 @@ from harness.config.schema import Config, class_name, flatten, own_keys
 from harness.errors import HarnessError, Unsupported
 from harness.plugins import module_name
 from harness.training.fitting import buffer_for
-from harness.training.offline import fill, read_dataset
+from harness.training.offline import Offline
 from harness.training.streams import stream, stream_seed
 from harness.training.task import Task, inspect_task
-
-if TYPE_CHECKING:
-    from harness.datasets import Dataset
 
 log = logging.getLogger("harness")
 
@@ -43,7 +39,8 @@ class Shared:
     """What the seeds of one job find out, or read, only once."""
 
     task: Task | None = None
-    data: Dataset | None = None
+    offline: Offline | None = None
+    earlier: dict[str, Any] = field(default_factory=dict)  # the summary of a run that is resumed
 
 
 @dataclass
@@ -56,6 +53,12 @@ class Parts:
     modules: list[str]  # that define the parts
     plugins: set[str]  # "agent" and "buffer", where they are not built in
     bytes_per_env: int
+    offline: Offline | None = None
+
+    def share_dataset(self) -> None:
+        """Call it for each of several seeds, whenever its dataset's buffer has been filled or loaded."""
+        if self.offline is not None:
+            self.offline.share(self.buffers["dataset"])
 
 
 def build(config: Config, folder: Path, shared: Shared | None = None) -> Parts:
@@ -63,30 +66,20 @@ def build(config: Config, folder: Path, shared: Shared | None = None) -> Parts:
         raise HarnessError(f"steps={config.steps} needs an env. Start a run with env=NAME or env.id=ID.")
     shared = shared or Shared()
     task = shared.task = shared.task or (inspect_task(config) if config.env.id else None)
-    if task:
-        spec = task.spec
-    else:
-        data = shared.data = shared.data or read_dataset(config, None, ())
-        spec = Spec(data.observation_space, data.action_space, 1, config.train.gamma, config.train.n_step)
+    if config.dataset.path and shared.offline is None:
+        shared.offline = Offline(config, task.spec if task else None, shared.earlier)
+    offline = shared.offline
+    spec = task.spec if task else cast(Offline, offline).spec
     agent = _agent(config, spec)
     buffers = {"buffer": _buffer(config, agent, agent.spec, folder, "buffer")} if task else {}
     scores = _REFERENCE_SCORES.get(re.sub(r"-v\d+$", "", config.env.id or ""))
     facts: dict[str, Any] = {"reward_threshold": task and task.threshold, "reference_scores": scores}
     facts["env_digest"] = task and task.behaviour
-    if config.dataset.path:
-        columns = (*spec.fields, *agent.dataset_columns)
-        data = shared.data = (
-            shared.data if shared.data and not columns else read_dataset(config, spec, columns)
-        )
-        buffers["dataset"] = _buffer(
-            config, agent, agent.spec._replace(num_envs=1), folder, "dataset", len(data)
-        )
-        fill(config, agent, data, buffers["dataset"])
-        facts |= {
-            "reference_scores": data.reference_scores or scores,
-            "dataset_fingerprint": data.fingerprint,
-        }
-        facts["dataset_return"] = float(np.mean(data.episode_returns))
+    if offline is not None:
+        one_env = agent.spec._replace(num_envs=1)
+        buffers["dataset"] = _buffer(config, agent, one_env, folder, "dataset", len(offline))
+        offline.fill(config, agent, buffers["dataset"])
+        facts |= offline.facts()
     elif agent.offline:
         log.warning(
             f"There is no dataset.path, so {config.agent['name']} trains online against its own replay."
@@ -95,7 +88,7 @@ def build(config: Config, folder: Path, shared: Shared | None = None) -> Parts:
     modules = [*(task.modules if task else ()), *(name for names in code.values() for name in names)]
     plugins = {kind for kind, names in code.items() if names}
     notes, size = (task.notes, task.bytes_per_env) if task else ([], 0)
-    return Parts(spec, agent, buffers, facts, notes, modules, plugins, size)
+    return Parts(spec, agent, buffers, facts, notes, modules, plugins, size, offline)
 
 
 def _users_modules(config: Config) -> dict[str, list[str]]:

@@ -36,15 +36,29 @@ class Steps:
     discount: np.ndarray  # gamma, or 0 after termination
     starts: np.ndarray  # the rows that begin an episode
     group: np.ndarray  # from 0 to GROUPS - 1
+    held_out: np.ndarray | None = None  # a bool for each group
 
 
-def _weights(rng: np.random.Generator) -> np.ndarray:
-    """[1 + resamples, group]: the data as they are, then Bayesian bootstraps, which leave no row out."""
-    return np.vstack([np.ones(GROUPS), rng.exponential(size=(_RESAMPLES, GROUPS))])
+def categorical(values: np.ndarray) -> np.ndarray:
+    """A vector for each value: one-hot, or a random code where there are many."""
+    names, numbers = np.unique(values, return_inverse=True)
+    codes = (
+        np.eye(len(names)) if len(names) <= 64 else np.random.default_rng(0).normal(0, 0.25, (len(names), 64))
+    )
+    return codes.astype(np.float32)[numbers]
+
+
+def _weights(steps: Steps) -> np.ndarray:
+    """[view * (1 + resamples), group]: the data as they are, then Bayesian bootstraps, which leave no row out.
+
+    With held-out groups there is a second view, in which the others only fill in what those do not show.
+    """
+    weights = np.vstack([np.ones(GROUPS), np.random.default_rng(0).exponential(size=(_RESAMPLES, GROUPS))])
+    return weights if steps.held_out is None else np.vstack([weights, weights * (steps.held_out + 0.01)])
 
 
 def on_table(steps: Steps, states: np.ndarray, horizons: np.ndarray) -> tuple[np.ndarray, float]:
-    """The values [1, 1 + resamples], and the discounted chance of reaching a choice that was never logged.
+    """The values [1, view, 1 + resamples], and the discounted chance of reaching a choice that was never logged.
 
     ``states`` numbers the rows of ``obs`` and then of ``next_obs``. ``horizons[h - 1]`` is the share of
     episodes that may last h steps. After a choice that was never logged, nothing is earned.
@@ -57,7 +71,7 @@ def on_table(steps: Steps, states: np.ndarray, horizons: np.ndarray) -> tuple[np
     used = np.isin(taken, numbers[n:])  # the other rows' actions are not the policy's
     taken, reached, size = taken[used], reached[used], len(names)
     results = []
-    for weight in _weights(np.random.default_rng(0)):
+    for weight in _weights(steps):
         rows = weight[steps.group[used]]
         totals = np.bincount(taken, rows, size)
         rows = rows / totals[taken]
@@ -68,14 +82,14 @@ def on_table(steps: Steps, states: np.ndarray, horizons: np.ndarray) -> tuple[np
             q = gain + onward @ q
             mixed = mixed + share * q if share else mixed
         results.append(np.average(mixed[first], 0, weight[steps.group[steps.starts]]))
-    return np.array(results)[None, :, 0], float(results[0][1])
+    return np.array(results)[:, 0].reshape(1, -1, 1 + _RESAMPLES), float(results[0][1])
 
 
 def on_features(steps: Steps, horizons: np.ndarray) -> np.ndarray:
-    """The values [network, 1 + resamples]."""
+    """The values [network, view, 1 + resamples]."""
     inputs = _inputs(steps)
     networks = _trained(inputs, steps)
-    weights = torch.from_numpy(_weights(np.random.default_rng(0)))
+    weights = torch.from_numpy(_weights(steps))
     by_group = [_moments(networks, inputs, steps, np.flatnonzero(steps.group == g)) for g in range(GROUPS)]
     values = []
     for network in range(_NETWORKS):
@@ -92,18 +106,14 @@ def on_features(steps: Steps, horizons: np.ndarray) -> np.ndarray:
             q = torch.baddbmm(gain, onward, q)
             mixed = mixed + share * q if share else mixed
         values.append((first * mixed[..., 0]).sum(1) / first[:, -1])
-    return torch.stack(values).numpy()
+    return torch.stack(values).numpy().reshape(_NETWORKS, -1, 1 + _RESAMPLES)
 
 
 def _inputs(steps: Steps) -> list[Tensor]:
     """What a network reads for the logged pair, for the policy's next one, and for the policy's own."""
     actions = [steps.action, steps.next_chosen, steps.chosen]
     if steps.action.ndim == 1:
-        names, numbers = np.unique(np.concatenate(actions), return_inverse=True)
-        codes = (
-            np.eye(len(names)) if len(names) <= 64 else np.random.default_rng(0).normal(size=(len(names), 64))
-        )
-        actions = np.split(codes.astype(np.float32)[numbers], 3)
+        actions = np.split(categorical(np.concatenate(actions)), 3)
     observations = (steps.obs, steps.next_obs, steps.obs)
     return [torch.from_numpy(np.hstack(pair)) for pair in zip(observations, actions, strict=True)]
 

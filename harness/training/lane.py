@@ -34,6 +34,8 @@ class Lane:
         self.scope = self._globals or contextlib.nullcontext()
         with self.scope:
             self.parts = build(config, Path(str(config.run_dir)), shared)
+        if not alone:
+            self.parts.share_dataset()
         names = ("act", "update", "loop", "signals")
         self.rngs = {name: np.random.default_rng(stream(config, name)) for name in names}
         self.feed = Feed(config, self.parts.agent, self.parts.buffers, self.rngs["loop"])

@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+import mmap
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
+from harness import policy, spaces
 from harness.agents.base import Agent
-from harness.buffers import Batch, Buffer, Spec
+from harness.buffers import Batch, Buffer, Field, Spec
+from harness.buffers.store.ring import Store
 from harness.config.schema import Config
 from harness.errors import HarnessError
 from harness.training.streams import stream
+from harness.training.task import dataset_rewards
 
 if TYPE_CHECKING:
-    from harness.datasets import Dataset
+    from harness.datasets import Dataset, Transitions
 
 log = logging.getLogger("harness")
 
 
 def read_dataset(config: Config, spec: Spec | None, columns: tuple[str, ...]) -> Dataset:
-    from harness.datasets import open_dataset
+    from harness.datasets import OPTIONS, open_dataset
 
-    options = {name: getattr(config.dataset, name) for name in ("fields", "limit", "fraction", "download")}
+    options = {name: getattr(config.dataset, name) for name in OPTIONS}
     if spec:
         options |= {"observation_space": spec.observation_space, "action_space": spec.action_space}
     return open_dataset(config.dataset.path, columns=columns, **options)
@@ -34,41 +40,156 @@ def return_priorities(returns: np.ndarray, base: float) -> np.ndarray:
     return (returns - returns.min()) / (np.ptp(returns) or 1.0) + base
 
 
-def fill(config: Config, agent: Agent, data: Dataset, buffer: Buffer) -> None:
-    mean = np.mean(data.episode_returns)
-    log.info(
-        f"Dataset: {len(data):,} steps in {len(data.episode_returns):,} episodes, mean return {mean:.1f}."
-    )
-    for warning in data.warnings:
-        log.warning(warning)
-    rng, first, priority = np.random.default_rng(stream(config, "annotate")), 0, None
-    if config.dataset.priority:
-        if not hasattr(buffer, "priorities"):
-            raise HarnessError("dataset.priority needs a buffer that keeps priorities. Use experiment=red.")
-        priority = return_priorities(data.episode_returns, config.dataset.priority_base).repeat(
-            data.episode_lengths.astype(np.int64)
-        )
-    clip = config.env.reward_clip
-    for chunk in data.chunks():
-        count = len(chunk.reward)
-        blank = {
-            name: np.zeros((count, *column.shape), column.dtype) for name, column in agent.spec.fields.items()
-        }
-        given = {
-            key: value
-            for key, value in chunk.extras.items()
-            if key in blank or key.removeprefix("next_") in blank
-        }
-        buffer.extend(
-            *chunk._replace(reward=chunk.reward.clip(-clip, clip) if clip else chunk.reward)[:6],
-            extras=blank | agent.annotate(chunk.action, rng) | given,
-            priority=None if priority is None else priority[first : first + count],
-        )
-        first += count
-    agent.study(_batches(buffer))
+def extras_for(agent: Agent, steps: Transitions, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """The agent's fields for logged transitions: from the data where they have them."""
+    fields = agent.spec.fields.items()
+    blank = {name: np.zeros((len(steps.reward), *column.shape), column.dtype) for name, column in fields}
+    given = {key: value for key, value in steps.extras.items() if {key, key.removeprefix("next_")} & {*blank}}
+    return blank | agent.annotate(steps.action, rng) | given
 
 
-def _batches(buffer: Buffer) -> Iterator[Batch]:
-    ids = buffer.ids()
-    for first in range(0, len(ids), 4096):
-        yield buffer.get(ids[first : first + 4096])
+class Offline:
+    """A job's dataset. It is read once, and its rows are in memory once, however many seeds learn from it.
+
+    ``spec`` is the env's. ``earlier`` is the summary of the run that is being resumed.
+    """
+
+    def __init__(self, config: Config, spec: Spec | None, earlier: dict[str, Any]) -> None:
+        from harness.datasets.episodes import held_out
+
+        self._config = config
+        # Release 0.1 held nothing out, and inferred other action spaces.
+        released = "dataset_fingerprint" in earlier and not earlier.get("holds_out")
+        started_from = config.run_dir if released else config.init
+        self._given = spec or _spec_of_policy(started_from)
+        masked = ("action_mask",) * bool(config.env.action_mask)
+        self._columns = (*spec.fields,) if spec else masked
+        try:
+            self.data = data = read_dataset(config, self._given, self._columns)
+        except HarnessError as error:
+            if self._given is spec or "the env" not in str(error):
+                raise
+            raise HarnessError(f"{error} With no env, the spaces are those of {started_from}.") from error
+        self.spec = spec or self._own_spec()
+        self._holds_out = not (spec or released)
+        self.held_out = held_out(data, config.dataset.holdout * self._holds_out)
+        self.rewards: Callable[[np.ndarray], np.ndarray] = dataset_rewards(config, data.env or {})
+        self._kept = np.repeat(~self.held_out, data.episode_lengths.astype(np.int64))
+        self._rows: IO[bytes] | None = None
+        self._announced = False
+
+    def _own_spec(self) -> Spec:
+        data, train, fields = self.data, self._config.train, {}
+        if self._config.env.action_mask:
+            count = spaces.DiscreteActions(data.action_space, "env.action_mask").n
+            if (shape := data.fields["action_mask"].shape) != (count,):
+                raise HarnessError(
+                    f"The data's action_mask has shape {shape}, and there are {count} actions: "
+                    f"{data.action_space}. List the choices in the mask's order, as in dataset.actions=[0,4,8]."
+                )
+            fields["action_mask"] = Field((count,), "bool", successor=True)
+        return Spec(data.observation_space, data.action_space, 1, train.gamma, train.n_step, fields)
+
+    def __len__(self) -> int:
+        """The transitions that are trained on."""
+        return int(self._kept.sum())
+
+    def facts(self) -> dict[str, Any]:
+        """For the summary."""
+        data = self.data
+        found = {
+            "dataset_fingerprint": data.fingerprint,
+            "dataset_return": float(data.episode_returns.mean()),
+        }
+        found |= {"reference_scores": data.reference_scores} if data.reference_scores else {}
+        return found | {"holds_out": self._holds_out, "held_out_episodes": int(self.held_out.sum())}
+
+    def fill(self, config: Config, agent: Agent, buffer: Buffer) -> None:
+        """``config`` is one seed's."""
+        from harness.datasets.episodes import chunks_of
+
+        if missing := [name for name in agent.dataset_columns if name not in self._columns]:
+            self._columns += (*missing,)
+            self.data = read_dataset(config, self._given, self._columns)
+        self._announce(agent)
+        data, first, priority = self.data, 0, None
+        if config.dataset.priority:
+            if not hasattr(buffer, "priorities"):
+                raise HarnessError(
+                    "dataset.priority needs a buffer that keeps priorities. Use experiment=red."
+                )
+            priority = return_priorities(data.episode_returns[~self.held_out], config.dataset.priority_base)
+            priority = priority.repeat(data.episode_lengths[~self.held_out].astype(np.int64))
+        rng = np.random.default_rng(stream(config, "annotate"))
+        for chunk in chunks_of(data, self._kept):
+            count = len(chunk.reward)
+            buffer.extend(
+                *chunk._replace(reward=self.rewards(chunk.reward))[:6],
+                extras=extras_for(agent, chunk, rng),
+                priority=None if priority is None else priority[first : first + count],
+            )
+            first += count
+        agent.study(_Batches(buffer))
+
+    def _announce(self, agent: Agent) -> None:
+        if self._announced:
+            return
+        self._announced, data, config = True, self.data, self._config
+        episodes, mean = len(data.episode_returns), data.episode_returns.mean()
+        log.info(f"Dataset: {len(data):,} steps in {episodes:,} episodes, mean return {mean:.1f}.")
+        for warning in data.warnings:
+            log.warning(warning)
+        if self.held_out.any():
+            log.info(f"Not trained on, by dataset.holdout: {self.held_out.sum():,} of those episodes.")
+        elif self._holds_out and config.dataset.holdout:
+            log.warning(
+                f"dataset.holdout={config.dataset.holdout} is less than one episode, so none is held out."
+            )
+        if "action_mask" in data.stored_fields and not config.env.action_mask:
+            log.warning("The data have an action_mask, which is not obeyed. env.action_mask=true obeys it.")
+        if not (config.steps or agent.offline):
+            discrete = isinstance(data.action_space, spaces.DISCRETE)
+            log.warning(
+                f"agent={config.agent['name']} is made to learn by trying its own actions. On a dataset alone it "
+                "overrates actions that the data never show, and may choose them. Use agent=iql, "
+                f"{'agent=cql' if discrete else 'agent=td3_bc'} or agent=bc."
+            )
+
+    def share(self, buffer: Buffer) -> None:
+        """Swap a full buffer's rows for a view of one file, unless they differ from the first seed's.
+
+        The view is copy-on-write, so a strategy that edits its rows still edits only its own.
+        """
+        if not isinstance(store := getattr(buffer, "store", None), Store):
+            return
+        rows = store.rows
+        if self._rows is None:
+            folder = store.allocator.directory if store.allocator.mapped else None
+            self._rows = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (closed with this object)
+            self._rows.write(rows.data)
+            self._rows.flush()
+        view = np.frombuffer(mmap.mmap(self._rows.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+        pieces = zip(np.array_split(view, 64), np.array_split(rows.ravel(), 64), strict=True)
+        if all(np.array_equal(*pair) for pair in pieces):
+            store.rows = view.reshape(rows.shape)
+
+    def __del__(self) -> None:
+        if rows := getattr(self, "_rows", None):
+            rows.close()
+
+
+def _spec_of_policy(path: str | None) -> Spec | None:
+    """Weights that were trained before keep the meaning of their inputs and actions, labels included."""
+    file = path and (Path(path, "policy.npz") if Path(path).is_dir() else Path(path))
+    return policy.contents(file)[1] if file and file.is_file() else None
+
+
+class _Batches:
+    """All of a buffer, a piece at a time, as often as it is asked for."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+
+    def __iter__(self) -> Iterator[Batch]:
+        ids = self._buffer.ids()
+        return (self._buffer.get(ids[first : first + 4096]) for first in range(0, len(ids), 4096))

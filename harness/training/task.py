@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -23,7 +23,7 @@ from harness.envs.player import Player
 from harness.envs.randomness import private_global_random
 from harness.envs.reading import number, offered_mask
 from harness.envs.rewards import GoalReward, RewardPath, goal_function
-from harness.errors import Unsupported
+from harness.errors import HarnessError, Unsupported
 
 log = logging.getLogger("harness")
 
@@ -167,9 +167,11 @@ def _check_goal_reward(player: Player, reward: GoalReward) -> None:
             player.reset(player.seed + 1)
 
 
-def dataset_rewards(config: Config, recorded: Sequence[object]) -> Callable[[np.ndarray], np.ndarray]:
-    """What becomes of the rewards of a dataset that was collected under the ``recorded`` wrappers."""
-    given = config.env.wrappers if config.env.id else []
+def dataset_rewards(config: Config, origin: Mapping[str, Any]) -> Callable[[np.ndarray], np.ndarray]:
+    """What becomes of the rewards of a dataset that was collected in the env ``origin``."""
+    given, recorded = config.env.wrappers, origin.get("wrappers") or []
+    if given and not config.env.id:
+        raise HarnessError("env.wrappers need an env to wrap, and the dataset names none. Add env.id=ID.")
     same = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], zip(given, recorded, strict=False))))
     if same == len(given):
         return RewardPath([], config.env.reward_clip)
@@ -190,4 +192,11 @@ def dataset_rewards(config: Config, recorded: Sequence[object]) -> Callable[[np.
         log.warning(
             f"The dataset's rewards do not go through {name}, as the env's do. Only a RewardWrapper's can."
         )
+    for layer in wrappers:
+        if isinstance(layer, gym.ObservationWrapper | gym.ActionWrapper):
+            kind = "observations" if isinstance(layer, gym.ObservationWrapper) else "actions"
+            log.warning(
+                f"The dataset's {kind} are used as they are, while the env's go through {type(layer).__name__}. "
+                "If the data were logged without it, training and evaluation do not match."
+            )
     return path
