@@ -1,4 +1,4 @@
-"""Replay buffers: one store, and parts that choose what to replay from it and what to keep. None needs torch."""
+"""Replay buffers: one store, and parts that choose what to replay and what to keep. None needs torch."""
 
 from __future__ import annotations
 

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium.spaces import Dict
 
-from harness import HarnessError
 from harness.buffers import Batch, Fraction, Part, Spec, Unsupported, leaves, register
+from harness.errors import HarnessError
 
 Array = np.ndarray
 

@@ -37,7 +37,10 @@ class Clock:
 
 
 class Part(RingBuffer):
-    """Define one of `select`, `refine`, `transform` and `victims`, and any hooks. Alone, it is a whole buffer."""
+    """Define one of `select`, `refine`, `transform` and `victims`, and any hooks.
+
+    Alone, it is a whole buffer.
+    """
 
     needs: frozenset[str] = frozenset()  # signals for `score`, and "episodes" if it reads a row's neighbours
     withholds: frozenset[str] = frozenset()  # what other parts provide, and this one makes untrue
@@ -53,7 +56,8 @@ class Part(RingBuffer):
             ]
             if rivals and issubclass(owners[0], RingBuffer):
                 raise HarnessError(
-                    f"{cls.__name__} inherits {name}() from both {owners[0].__name__} and {rivals[0].__name__}, "
+                    f"{cls.__name__} inherits {name}() from both {owners[0].__name__} and "
+                    f"{rivals[0].__name__}, "
                     "and would lose one. Join parts by name, as in buffer=prioritized+ere."
                 )
 
@@ -68,7 +72,9 @@ class Part(RingBuffer):
         return Selection(self.uniform_ids(n))
 
     def refine(self, draw: Draw, n: int, progress: float) -> Selection:
-        """How is a draw narrowed, thinned or mixed? Rows keep their weights from ``draw``, unless given others."""
+        """How is a draw narrowed, thinned or mixed? Rows keep their weights from ``draw``, unless
+        given others.
+        """
         return draw(n)
 
     def transform(self, batch: Batch[Array]) -> Batch[Array]:
@@ -76,7 +82,9 @@ class Part(RingBuffer):
         return batch
 
     def victims(self, n: int) -> Array:
-        """Which rows go when it is full? Return a live id for each of ``n`` newcomers, or -1 to drop that one."""
+        """Which rows go when it is full? Return a live id for each of ``n`` newcomers, or -1 to
+        drop that one.
+        """
         raise NotImplementedError("Without a remover the oldest rows go, and this is never called.")
 
     def score(self, rows: ArrayLike | Batch[Array]) -> dict[str, Array]:
@@ -220,8 +228,8 @@ def signals_of(buffer: object) -> frozenset[str]:
 def no_scorer(who: str, names: Sequence[str]) -> Unsupported:
     example = ", ".join(f'"{name}": ...' for name in names)
     return Unsupported(
-        f"{who} asks the learner for {' and '.join(names)}. Outside the harness, give it a function of a batch: "
-        f"make(..., scorer=lambda batch: {{{example}}})."
+        f"{who} asks the learner for {' and '.join(names)}. Outside the harness, "
+        f"give it a function of a batch: make(..., scorer=lambda batch: {{{example}}})."
     )
 
 

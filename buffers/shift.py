@@ -26,7 +26,8 @@ class Shift(Part):
                     self.axes[number] = axes
         if not self.axes:
             raise Unsupported(
-                f"buffer=shift needs images over buffer.pad={pad} pixels a side, not {spec.observation_space}."
+                f"buffer=shift needs images over buffer.pad={pad} pixels a side, "
+                f"not {spec.observation_space}."
             )
 
     def transform(self, batch: Batch) -> Batch:

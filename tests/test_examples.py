@@ -17,6 +17,13 @@ def test_the_one_file_samplers_pass_the_kit(name, monkeypatch):
     assert sum(run_check(check, name) is None for check in CHECKS) == 16
 
 
+def test_the_part_with_a_torch_model_passes_the_kit(monkeypatch):
+    monkeypatch.setattr(BUFFERS, "_classes", dict(BUFFERS._classes))
+    runpy.run_path(str(EXAMPLES / "curious_replay.py"))
+    for check in ("successors", "seeding", "save_and_load", "dict_observations"):
+        assert run_check(check, "curious_replay") is None
+
+
 def test_the_class_that_the_reservoir_package_names_passes_the_kit():
     project = tomllib.loads((EXAMPLES / "reservoir/pyproject.toml").read_text())["project"]
     module, name = project["entry-points"]["harness.buffers"]["reservoir"].split(":")

@@ -19,7 +19,7 @@ _MOST = 1 << 21  # rows asked of a sampler at once, in search of some within a r
 
 
 class Draw:
-    """``draw(m, first=None)`` gives a `Selection` of ``m`` rows with ids from ``first`` on, and their weights."""
+    """``draw(m, first=None)`` gives a `Selection`: ``m`` weighted rows, with ids from ``first`` on."""
 
     __slots__ = ("_chain", "_made", "_progress")
 
@@ -115,7 +115,8 @@ def _completed(chosen: Selection, made: list[Selection], part: object) -> Select
     for name in (name for name in made[0].extras or () if name not in (extras or ())):
         if not found.all():
             raise Unsupported(
-                f"{type(part).__name__} adds rows that it did not draw, so they lack the sampler's extras['{name}']. "
+                f"{type(part).__name__} adds rows that it did not draw, "
+                f"so they lack the sampler's extras['{name}']. "
                 "Compute those in a part's transform(), or drop one of the two."
             )
         carried[name] = np.concatenate([(each.extras or {})[name] for each in made])[rows]

@@ -1,6 +1,7 @@
 """The store under a remover: whole rows, any of which can be replaced.
 
-Steps go through a short ring, which works out n-step returns and frame stacks. A row is copied to the table at
+Steps go through a short ring, which works out n-step returns and frame stacks. A row is copied to
+the table at
 once, and again as each later step of its return arrives, so it reads as it would from a ring.
 
 An id is ``arrival * capacity + slot``. So ids still grow, are never reused, and have ``id % capacity`` to
@@ -63,7 +64,8 @@ class Table(Store):
             raise AttributeError(name)
         raise NeedsRing(
             "With a remover, ids are not consecutive and episodes are not kept, so there is no store.start, "
-            "store.end or store.episode. Use uniform_ids(n), store.newest(k) or Priorities, or drop the remover."
+            "store.end or store.episode. Use uniform_ids(n), store.newest(k) or Priorities, "
+            "or drop the remover."
         )
 
     def __len__(self) -> int:
@@ -152,7 +154,10 @@ class Table(Store):
         self.ring.cut(env)
 
     def write(self, stage: Stage, n: int) -> None:
-        """Take ``n`` steps into the ring, and lengthen earlier rows' returns. `admit` gives the new ones slots."""
+        """Take ``n`` steps into the ring, and lengthen earlier rows' returns.
+
+        `admit` gives the new ones slots.
+        """
         ring = self.ring
         ring.write(stage, n)
         self._copies[np.arange(ring.end - n, ring.end) % len(self._copies)] = -1
@@ -160,7 +165,10 @@ class Table(Store):
             self._copy(np.arange(max(ring.start, ring.end - n - self._open), ring.end - n))
 
     def admit(self, rows: Array, slots: Array) -> Array:
-        """Put rows of the ring in distinct slots, which are in use or are the next free ones. Returns their ids."""
+        """Put rows of the ring in distinct slots, which are in use or are the next free ones.
+
+        Returns their ids.
+        """
         if self.used + len(rows) > len(self.order):
             self._begin_epoch(self.ids())
         ids = rows * self.capacity + slots
@@ -195,15 +203,16 @@ class Table(Store):
         saving.check(file, self.ring, with_table=True)
         if "table" not in file.meta:
             raise HarnessError(
-                f"{file.path} was saved by a buffer without a remover. Load it into one of those, and add its "
-                "rows to this one."
+                f"{file.path} was saved by a buffer without a remover. Load it into one of those, "
+                "and add its rows to this one."
             )
         with file.parsing():
             saved = {"capacity": file.meta["capacity"], **file.meta["spec"]}
             ours = {"capacity": self.capacity, "n_step": self.spec.n_step, "gamma": self.spec.gamma}
             for key in (key for key in ours if saved[key] != ours[key]):
                 raise HarnessError(
-                    f"{file.path} has {key}={saved[key]}, and this buffer {ours[key]}. With a remover they must match."
+                    f"{file.path} has {key}={saved[key]}, and this buffer {ours[key]}. "
+                    "With a remover they must match."
                 )
             (size, width), (used,) = file.shape("table"), file.shape("order")
             if size > self.capacity or width != self.table.shape[1] or not size <= used <= len(self.order):

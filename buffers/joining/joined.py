@@ -23,7 +23,10 @@ _DRAWN_WHOLE = {"sequences": "sample_sequences", "episodes": "sample_episodes"}
 
 
 class Joined(Part):
-    """Every part hears of every row. ``parts`` has them by name, and their attributes can be reached from here."""
+    """Every part hears of every row.
+
+    ``parts`` has them by name, and their attributes can be reached from here.
+    """
 
     def __init__(
         self,

@@ -81,7 +81,7 @@ def _store_defaults(parts: Mapping[str, type]) -> dict[str, Any]:
 
 
 def spelled_out(parts: Mapping[str, type], values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """The values as a config holds them: checked, with every default, and qualified only where they must be."""
+    """The values as a config holds them: checked, with every default, and qualified only if need be."""
     routed, takers, labels = route(parts, values, prefix), _takers(parts), _labels(parts)
     shared, section = routed.get("", {}), dict[str, Any]()
     for label, name in labels.items():

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harness import params, spaces
+from harness import archive, params, spaces
 from harness.buffers.base import RingBuffer
 from harness.buffers.joining import keys, rules
 from harness.buffers.joining.joined import Joined
-from harness.buffers.part import Scorer, connect, no_scorer, signals_of
+from harness.buffers.part import Part, Scorer, connect, no_scorer, signals_of
 from harness.buffers.spec import Batch, Spec
+from harness.buffers.store import saving
 from harness.errors import Unsupported
 
 
@@ -25,7 +28,7 @@ def build(
     scorer: Scorer | None,
 ) -> Any:
     parts = rules.classes(name)
-    buffer = _construct(parts, spec, np.random.default_rng(seed), keys.route(parts, values, "buffer."))
+    buffer = construct(parts, spec, np.random.default_rng(seed), keys.route(parts, values, "buffer."))
     if signals_of(buffer) and scorer is None:
         raise no_scorer(f"buffer={name}", sorted(signals_of(buffer)))
     connect(buffer, scorer)
@@ -34,13 +37,33 @@ def build(
     return buffer
 
 
-def _construct(
+def construct(
     parts: Mapping[str, type], spec: Spec, rng: np.random.Generator, routed: Mapping[str, Mapping[str, Any]]
 ) -> Any:
     if len(parts) > 1:
         return Joined(spec, rng, parts, routed)
     ((name, cls),) = parts.items()
     return cls(spec, rng, **routed[name])
+
+
+def open_saved(path: str | PathLike[str]) -> RingBuffer:
+    """A uniform buffer with the file's own spec and all its transitions, whatever strategy wrote it."""
+    with archive.Reader(Path(path), "buffer") as file:
+        spec = saving.layout_of(file).spec
+        size = max(file.meta["end"] - file.meta["start"], spec.num_envs)
+        buffer = Part(spec, np.random.default_rng(0), capacity=size)
+        buffer._read(file)
+    return buffer
+
+
+def resized(
+    parts: Mapping[str, type], routed: Mapping[str, Mapping[str, Any]], **store: Any
+) -> dict[str, dict[str, Any]]:
+    """The parts' values, with other settings of the store for each that takes them."""
+    return {
+        name: {**own, **{k: v for k, v in store.items() if not name or k in params.parameters(parts[name])}}
+        for name, own in routed.items()
+    }
 
 
 def rehearse(name: str, spec: Spec, values: Mapping[str, Any]) -> None:
@@ -50,13 +73,9 @@ def rehearse(name: str, spec: Spec, values: Mapping[str, Any]) -> None:
     """
     parts = rules.classes(name)
     routed = keys.route(parts, values, "buffer.")
-    envs, small = spec.num_envs, {"capacity": 4 * spec.num_envs, "storage": "ram"}
-    sized = {
-        each: own | {k: v for k, v in small.items() if not each or k in params.parameters(parts[each])}
-        for each, own in routed.items()
-    }
+    envs, sized = spec.num_envs, resized(parts, routed, capacity=4 * spec.num_envs, storage="ram")
     try:
-        twin = _construct(parts, spec, np.random.default_rng(0), sized)
+        twin = construct(parts, spec, np.random.default_rng(0), sized)
     except Exception:
         return
 

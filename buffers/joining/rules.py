@@ -88,7 +88,7 @@ def _loner(name: str, cls: type) -> str | None:
     barred = (*_WHOLE_BUFFER, *(() if "select" in answers(cls) else _SAMPLERS_ONLY))
     for method in (method for method in barred if overrides(cls, method)):
         return (
-            f"{name} overrides {method}(), which a joined buffer would not call. Use it alone, or subclass Part "
-            "and move that code to transform() or to a hook."
+            f"{name} overrides {method}(), which a joined buffer would not call. Use it alone, "
+            "or subclass Part and move that code to transform() or to a hook."
         )
     return None

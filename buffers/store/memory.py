@@ -26,11 +26,15 @@ def pretty(size: float) -> str:
 
 
 def available() -> int:
-    """Bytes that this process may still use: what is free, within any container's or Slurm job's limit."""
+    """Bytes that this process may still use: what is free, within any limit of a container, job or shell."""
     import psutil
 
-    used = psutil.Process().memory_info().rss
-    return max(0, min([psutil.virtual_memory().available, *(limit - used for limit in _cgroup_limits())]))
+    process = psutil.Process()
+    used = process.memory_info()
+    rooms = [psutil.virtual_memory().available, *(limit - used.rss for limit in _cgroup_limits())]
+    if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        rooms.append(limit - used.vms)  # ulimit -v
+    return max(0, min(rooms))
 
 
 def _cgroup_limits() -> list[int]:

@@ -1,4 +1,7 @@
-"""A strategy's ``state()`` as named arrays and an outline in JSON, and back. A ``state_dict`` fits as it is."""
+"""A strategy's ``state()`` as named arrays and an outline in JSON, and back.
+
+A ``state_dict`` fits as it is.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,8 @@ def pack(state: object, flat: Callable[[object], bool], who: str) -> tuple[dict[
         if value is None or isinstance(value, bool | int | float | str):
             return value
         raise HarnessError(
-            f"{where} is a {type(value).__name__}, which cannot be saved. Use numbers, text, arrays and tensors "
+            f"{where} is a {type(value).__name__}, which cannot be saved. Use numbers, text, "
+            "arrays and tensors "
             "of NumPy's dtypes, and dicts, lists and tuples of them. For a model, give its state_dict()."
         )
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +15,6 @@ from harness.buffers.store.kernels import SIDE_END, SIDE_START
 from harness.buffers.store.layout import Layout
 from harness.buffers.store.ring import Store, segments
 from harness.errors import HarnessError
-
-if TYPE_CHECKING:
-    from harness.buffers.base import RingBuffer
 
 _STATE = "state/"
 
@@ -38,7 +34,7 @@ def write(path: Path, store: Store, meta: Mapping[str, Any], state: Mapping[str,
     archive.write(path, "buffer", {"spec": store.spec._to_json(), **counters, **plain}, arrays)
 
 
-def _layout(file: archive.Reader) -> Layout:
+def layout_of(file: archive.Reader) -> Layout:
     """The file's layout, once its counters and array sizes are known to agree with it."""
     with file.parsing():
         layout = Layout(Spec._from_json(file.meta["spec"]))
@@ -61,10 +57,10 @@ def check(file: archive.Reader, store: Store, with_table: bool = False) -> None:
     """Refuse a file that this store cannot take, before anything is changed."""
     if "table" in file.meta and not with_table:
         raise HarnessError(
-            f"{file.path} was saved by a buffer with a remover, which keeps single rows and not episodes. Only "
-            "such a buffer can load it. For a dataset from its run, use: python -m harness collect RUN"
+            f"{file.path} was saved by a buffer with a remover, which keeps single rows and not episodes. "
+            "Only such a buffer can load it. For a dataset from its run, use: python -m harness collect RUN"
         )
-    theirs, ours = _layout(file).describe(), store.layout.describe()
+    theirs, ours = layout_of(file).describe(), store.layout.describe()
     if theirs != ours:
         found = "; ".join([line for line in theirs if line not in ours] or theirs)
         wanted = "; ".join([line for line in ours if line not in theirs] or ours)
@@ -88,15 +84,3 @@ def read(file: archive.Reader, store: Store) -> None:
 
 def read_state(file: archive.Reader) -> dict[str, np.ndarray]:
     return {name.removeprefix(_STATE): file.array(name) for name in file.names if name.startswith(_STATE)}
-
-
-def open_saved(path: str | PathLike[str]) -> RingBuffer:
-    """A uniform buffer with the file's own spec and all its transitions, whatever strategy wrote it."""
-    from harness.buffers.uniform import Uniform
-
-    with archive.Reader(Path(path), "buffer") as file:
-        spec = _layout(file).spec
-        size = max(file.meta["end"] - file.meta["start"], spec.num_envs)
-        buffer = Uniform(spec, np.random.default_rng(0), capacity=size)
-        buffer._read(file)
-    return buffer

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Iterable
 
 from harness import params, registry
+from harness.buffers import part
+from harness.buffers.joining import rules
 from harness.commands.arguments import Parser, load_plugins, overrides
 from harness.config import presets
 from harness.errors import HarnessError
@@ -29,6 +31,13 @@ def _about(cls: type) -> str:
     return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
 
 
+def _some(names: list[str], among: Iterable[str]) -> str:
+    rest = [name for name in among if name not in names]
+    if len(rest) >= len(names):
+        return ", ".join(names) or "none"
+    return f"all but {', '.join(rest)}" if rest else "all"
+
+
 def listing(parser: Parser) -> None:
     parser.add_overrides("plugins=FILE")
     overrides(parser.parse().overrides, ("plugins",))
@@ -46,11 +55,20 @@ def listing(parser: Parser) -> None:
         barred = {"graph_values"} if actions == "continuous" else set()
         fitting = [buffer for buffer, given in provides.items() if needs <= given and not barred & given]
         takes = f"{actions} actions; " if actions else ""
-        lines += [f"  {name:18}{facts['about']}", f"  {'':18}{takes}buffers: {', '.join(fitting)}"]
-    lines += ["", "Buffers (buffer=NAME)"]
+        lines += [f"  {name:18}{facts['about']}", f"  {'':18}{takes}buffers: {_some(fitting, buffers)}"]
+    lines += ["", "Buffers (buffer=NAME, or several as buffer=prioritized+ere)"]
     for name, cls in buffers.items():
-        offers = f"provides {', '.join(sorted(provides[name]))}; " if provides[name] else ""
-        lines += [f"  {name:18}{_about(cls)}", f"  {'':18}{offers}keys: {', '.join(params.parameters(cls))}"]
+        answers = [question for question in part.QUESTIONS if question in part.answers(cls)]
+        traits = {
+            "answers": answers,
+            "provides": sorted(provides[name]),
+            "needs": sorted(part.signals_of(cls)),
+        }
+        said = "".join(f"{verb} {', '.join(names)}; " for verb, names in traits.items() if names)
+        others = {other: buffers[other] for other in buffers if other != name}
+        joins = [other for other in others if not rules.obstacle({name: cls, other: others[other]})]
+        lines += [f"  {name:18}{_about(cls)}", f"  {'':18}{said}keys: {', '.join(params.parameters(cls))}"]
+        lines.append(f"  {'':18}joins: {_some(joins, others)}")
     for group, title in _TITLES.items():
         about = presets.about(group)
         lines += ["", title, *(f"  {name:18}{about.get(name, '')}" for name in presets.files(group))]

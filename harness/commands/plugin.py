@@ -1,14 +1,17 @@
 """``new-buffer`` and ``check``."""
 
+from harness.buffers.part import QUESTIONS
 from harness.commands.arguments import Parser, load_plugins, overrides
 from harness.kit import command, scaffold
 
 
 def new_buffer(parser: Parser) -> None:
     parser.add_argument("name", metavar="NAME")
-    path = scaffold.new_buffer(parser.parse().name)
+    parser.add_argument("--kind", choices=QUESTIONS, default="select", help="the question that it answers")
+    args = parser.parse()
+    path = scaffold.new_buffer(args.name, args.kind)
     print(f"Wrote {path}. Next:\n  python -m harness check {path.stem} plugins={path.name}")
-    print(f"  python -m harness buffer={path.stem} plugins={path.name}")
+    print(f"  python -m harness compare uniform prioritized {path.stem} plugins={path.name}")
 
 
 def check(parser: Parser) -> int:

@@ -10,12 +10,12 @@ from __future__ import annotations
 from typing import Any
 
 from harness.errors import HarnessError, suggest
-from harness.kit import capabilities, checks
+from harness.kit import capabilities, checks, parts
 from harness.kit.subject import NotApplicable, Subject
 
 __all__ = ["CHECKS", "run_check"]
 
-_FUNCTIONS = {function.__name__: function for function in (*checks.ALL, *capabilities.ALL)}
+_FUNCTIONS = {function.__name__: function for function in (*checks.ALL, *capabilities.ALL, *parts.ALL)}
 CHECKS = tuple(_FUNCTIONS)
 
 

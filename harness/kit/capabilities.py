@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from harness import spaces
-from harness.buffers import Batch
+from harness.buffers import Batch, Part
 from harness.kit.feed import ACTIONS, GAMMA, LENGTHS, Feed, Place
-from harness.kit.subject import NotApplicable, Subject, Trial
+from harness.kit.subject import Learner, NotApplicable, Subject, Trial
 
 _DRAWS = 20_000
 
@@ -22,12 +22,18 @@ def priorities(subject: Subject) -> None:
     length = max(6, subject.length)
     trial = subject.needing("priorities", lengths=[length], rows=4 * length)
     buffer = trial.buffer
+    if len(subject.parts) > 1 and subject.answers & {"refine", "transform"}:
+        raise NotApplicable("its other parts change the draws, so check the sampler alone")
     trial.add(4 * length)
     ids = buffer.ids()
     odd = np.array([place.episode % 2 == 1 for place in trial.feed.places(buffer.get(ids).obs)])
     for favoured in (odd, ~odd):
         # Each id is given twice, with a negative sign on the error that must win.
-        buffer.update_priorities(np.tile(ids, 2), np.append(np.where(favoured, -10, 0.1), np.zeros(len(ids))))
+        errors, learner = np.where(favoured, -10, 0.1), getattr(buffer, "_scorer", None)
+        if isinstance(learner, Learner):
+            learner.errors = dict(zip(ids.tolist(), errors.tolist(), strict=True))
+        for _ in range(10 if isinstance(buffer, Part) else 1):  # a part may let old priorities fade slowly
+            buffer.update_priorities(np.tile(ids, 2), np.append(errors, np.zeros(len(ids))))
         drawn = [buffer.sample(_DRAWS // 20) for _ in range(20)]
         counts = (np.concatenate([batch.ids for batch in drawn])[:, None] == ids).sum(0)
         share = counts[favoured].sum() / _DRAWS

@@ -105,11 +105,11 @@ def wraparound(subject: Subject) -> None:
             len(set(ids.tolist())) == len(ids) == len(buffer), f"It has length {len(buffer)} and ids {ids}."
         )
         trial.require(np.isin(batch.ids, ids).all(), f"It sampled the ids {batch.ids}, but holds {ids}.")
-        for rows in (buffer.get(ids), batch):
+        for rows in (buffer.get(ids), trial.as_stored(batch)):
             for row_id, place in zip(rows.ids.tolist(), trial.feed.places(rows.obs), strict=True):
                 first = known.setdefault(row_id, place)
                 trial.require(first == place, f"Id {row_id} stood for ({first}), and now for ({place}).")
-    if isinstance(buffer, RingBuffer):
+    if isinstance(buffer, RingBuffer) and "victims" not in subject.answers:
         held, newest = (
             trial.feed.places(buffer.get(buffer.ids()).obs),
             list(trial.feed.steps)[-buffer.capacity :],

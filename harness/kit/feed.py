@@ -17,13 +17,13 @@ from harness import spaces
 from harness.buffers import Batch, Field, Spec
 
 GAMMA = 0.5
-ACTIONS = 3
+ACTIONS, SIDE = 3, 10
 LENGTHS = (3, 1, 5, 2, 4)
 EPISODES, STEPS = 256, 256  # the most that a Discrete observation can tell apart
 
 
 class Setting(NamedTuple):
-    observation: str = "Box"  # or "Dict", which is also a goal env's, or "Discrete"
+    observation: str = "Box"  # or "Dict", which is also a goal env's, "Image" or "Discrete"
     action: str = "Discrete"  # or "Box"
     num_envs: int = 1
     n_step: int = 1
@@ -43,6 +43,8 @@ class Setting(NamedTuple):
     def spec(self) -> Spec:
         stack = (self.frame_stack,) if self.frame_stack > 1 else ()
         space: Any = Box(0, np.inf, (*stack, 3), np.float32)
+        if self.observation == "Image":  # each pixel is the whole code
+            space = Box(0, np.inf, (*stack, SIDE, SIDE, 3), np.float32)
         if self.observation == "Discrete":
             space = Discrete(self.num_envs * EPISODES * STEPS)
         if self.observation == "Dict":
@@ -124,6 +126,8 @@ class Feed:
         frames = frames if k > 1 else frames[0]
         if self.setting.observation == "Box":
             return frames.astype(np.float32)
+        if self.setting.observation == "Image":
+            return np.tile(frames[..., None, None, :], (SIDE, SIDE, 1)).astype(np.float32)
         desired = np.full(frames.shape, goal, np.int32)
         return {"achieved_goal": frames, "desired_goal": desired, "observation": frames.astype(np.float32)}
 

@@ -8,10 +8,10 @@ import string
 from pathlib import Path
 
 from harness.errors import HarnessError
-from harness.registry import BUFFERS, NAME
+from harness.registry import BUFFERS, NAME, reserved
 
 
-def new_buffer(name: str) -> Path:
+def new_buffer(name: str, kind: str = "select") -> Path:
     """Write ``NAME.py`` in the current folder, and return its path. Never overwrites."""
     path = Path(f"{name}.py")
     if not NAME.fullmatch(name):
@@ -20,13 +20,14 @@ def new_buffer(name: str) -> Path:
         )
     if path.exists():
         raise HarnessError(f"{path} exists, and was left as it is. Choose another name.")
-    if name in BUFFERS.names():
+    if reserved("buffer", name) or BUFFERS.is_plugin(name):
         raise HarnessError(f"There is already a buffer named '{name}'. Choose another name.")
     module = importlib.util.find_spec(name)
     if module and module.origin:
         raise HarnessError(f"A file named {path} would hide Python's module '{name}'. Try {name}_replay.")
+    folder = importlib.resources.files("harness.kit") / "templates"
     template = string.Template(
-        importlib.resources.files("harness.kit").joinpath("buffer.txt").read_text("utf-8")
+        "".join((folder / f"{each}.txt").read_text("utf-8") for each in (kind, "hooks"))
     )
     try:
         with path.open("x", encoding="utf-8") as file:

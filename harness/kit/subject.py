@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from harness import params, spaces
-from harness.buffers import Batch
+from harness.buffers import Batch, Part, part
+from harness.buffers.graph import Graph
+from harness.buffers.hindsight import Hindsight
+from harness.buffers.joining import keys, making, rules
 from harness.errors import Unsupported
 from harness.kit.feed import LENGTHS, Feed, Setting
-from harness.registry import BUFFERS
 
 
 class CheckFailed(AssertionError):
@@ -23,11 +26,29 @@ class NotApplicable(Exception):
     pass
 
 
+class Learner:
+    """Stands in for an agent. Each signal follows from the row, unless ``errors`` has its id."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names, self.errors = sorted(names), dict[int, float]()
+
+    def __call__(self, batch: Batch) -> dict[str, np.ndarray]:
+        found = {name: (batch.reward * 3 + k) % 7 - 2.5 for k, name in enumerate(self._names)}
+        if self.errors:
+            found["td"] = np.array([self.errors[each] for each in batch.ids.tolist()])
+            found["target_td"] = np.zeros(len(batch))
+        return found
+
+
 class Trial:
     """One buffer, and the feed that knows what went into it."""
 
-    def __init__(self, buffer: Any, feed: Feed) -> None:
-        self.buffer, self.feed = buffer, feed
+    def __init__(self, buffer: Any, feed: Feed, rewrites: bool = False) -> None:
+        self.buffer, self.feed, self._rewrites = buffer, feed, rewrites
+
+    def as_stored(self, batch: Batch) -> Batch:
+        """A part may rewrite a batch as it likes. Then the rows behind the batch are checked."""
+        return self.buffer.get(batch.ids) if self._rewrites else batch
 
     def add(self, steps: int = 1) -> None:
         for _ in range(steps):
@@ -57,7 +78,7 @@ class Trial:
             )
 
     def verify(self, batch: Batch, only: Collection[str] = ()) -> None:
-        fault = self.feed.fault(batch, only)
+        fault = self.feed.fault(self.as_stored(batch), only)
         self.require(fault is None, str(fault))
 
     def require_same(self, ours: Sequence[Any], theirs: Sequence[Any], problem: str) -> None:
@@ -82,20 +103,49 @@ def snapshot(batch: Batch) -> dict[str, Any]:
 
 class Subject:
     def __init__(self, buffer: str | type, values: Mapping[str, Any]) -> None:
-        self.cls = BUFFERS.get(buffer) if isinstance(buffer, str) else buffer
-        self.params = params.check(self.cls, values, "buffer.")
+        self.parts = rules.classes(buffer) if isinstance(buffer, str) else {buffer.__name__: buffer}
+        self._values = keys.route(self.parts, values, "buffer.")
         # A buffer of windows needs episodes, and room, for whole ones.
-        length = {**params.defaults(self.cls), **self.params}.get("length")
-        self.length = length if isinstance(length, int) else 1
+        lengths = (
+            {**params.defaults(cls), **self._values[name]}.get("length") for name, cls in self.parts.items()
+        )
+        self.length = next((length for length in lengths if isinstance(length, int)), 1)
+
+    @property
+    def answers(self) -> frozenset[str]:
+        return frozenset().union(*map(part.answers, self.parts.values()))
+
+    @property
+    def _rewrites(self) -> bool:
+        """The feed knows what these two built-ins should make of a batch."""
+        unknown = (cls for cls in self.parts.values() if not issubclass(cls, Hindsight | Graph))
+        return any("transform" in part.answers(cls) for cls in unknown)
+
+    def answering(self, *questions: str) -> None:
+        if not any(issubclass(cls, Part) for cls in self.parts.values()):
+            raise NotApplicable("it is not a Part")
+        if self.answers.isdisjoint(questions):
+            raise NotApplicable(f"it has no {questions[0]}()")
+
+    def joined(self, name: str, cls: type, values: dict[str, Any]) -> Subject:
+        """This one with another part. Raises Unsupported if they do not fit."""
+        both = copy.copy(self)
+        both.parts = {name: cls, **self.parts} if "select" in part.answers(cls) else {**self.parts, name: cls}
+        both._values = {"": {}, **self._values, name: values}
+        if reason := "it is there already" if name in self.parts else rules.obstacle(both.parts):
+            raise Unsupported(reason)
+        return both
 
     def build(self, setting: Setting, capacity: int, seed: int = 0) -> Any:
-        sized = {"capacity": capacity} if "capacity" in params.parameters(self.cls) else {}
-        return self.cls(setting.spec(), np.random.default_rng(seed), **{**self.params, **sized})
+        values = making.resized(self.parts, self._values, capacity=capacity)
+        buffer = making.construct(self.parts, setting.spec(), np.random.default_rng(seed), values)
+        part.connect(buffer, Learner(part.signals_of(buffer)))
+        return buffer
 
     def trial(self, seed: int = 0, lengths: Sequence[int] = LENGTHS, rows: int = 11, **wanted: Any) -> Trial:
         """A small buffer with the first kinds of observation and action that it accepts."""
         refusals = []
-        kinds = ["Box", "Dict", "Discrete"][: 2 if wanted.get("frame_stack") else 3]
+        kinds = ["Box", "Dict", "Image", "Discrete"][: 3 if wanted.get("frame_stack") else 4]
         for observation, action in itertools.product(kinds, ("Discrete", "Box")):
             setting = Setting(observation, action)._replace(**wanted)
             try:
@@ -103,7 +153,7 @@ class Subject:
             except Unsupported as refusal:
                 refusals.append(str(refusal))
             else:
-                return Trial(buffer, Feed(setting, lengths))
+                return Trial(buffer, Feed(setting, lengths), self._rewrites)
         if not wanted:
             raise CheckFailed(f"It refuses every kind of space that the kit can feed it: {refusals[0]}")
         raise NotApplicable(f"it refuses this setting: {refusals[0]}")

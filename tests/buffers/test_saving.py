@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 from harness import HarnessError, archive
 from harness.buffers import Spec, make
-from harness.buffers.store.saving import open_saved
+from harness.buffers.joining.making import open_saved
 from harness.kit.feed import Feed, Setting
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "buffer-v1.npz"

@@ -1,7 +1,9 @@
 import copy
+import importlib.util
 import logging
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -232,3 +234,22 @@ def test_buffers_import_neither_torch_nor_hydra():
         "sys.exit('torch' in sys.modules or 'hydra' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_cut_kernel_cache_is_compiled_again(tmp_path):
+    source = tmp_path / "own_kernel.py"
+    source.write_text(
+        "from harness.buffers.store.native import kernel\n\n@kernel\ndef twice(x):\n    return 2 * x\n"
+    )
+
+    def call():
+        spec = importlib.util.spec_from_file_location("own_kernel", source)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        with mock.patch.dict(sys.modules, own_kernel=module):
+            return module.twice(4)
+
+    for suffix in ("nbc", "nbi"):
+        assert call() == 8
+        [file] = tmp_path.glob(f"__pycache__/*.{suffix}")
+        file.write_bytes(file.read_bytes()[:40])
+    assert call() == 8

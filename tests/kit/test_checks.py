@@ -14,6 +14,7 @@ from harness.buffers.uniform import Uniform
 from harness.kit import CHECKS, run_check
 
 CAPABILITIES = {"priorities", "sequences", "episodes", "graph_values"}
+OF_PARTS = {"refine", "transform", "victims", "joins"}
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -25,13 +26,13 @@ CAPABILITIES = {"priorities", "sequences", "episodes", "graph_values"}
         ("sequential", {"length": 4}, {"sequences"}),
         ("sequential", {"length": 4, "alpha": 0.9, "full_only": True}, {"sequences", "priorities"}),
         ("episodic", {}, {"episodes"}),
-        ("graph", {"reverse_sweep": 0.5}, {"graph_values"}),
-        ("hindsight", {}, set()),
+        ("graph", {"reverse_sweep": 0.5}, {"graph_values", "transform", "joins"}),
+        ("hindsight", {}, {"transform", "joins"}),
     ],
 )
 def test_built_ins_pass(name, params, claims, check):
     skipped = run_check(check, name, **params)
-    assert bool(skipped) == (check in CAPABILITIES - claims)
+    assert bool(skipped) == (check in (CAPABILITIES | OF_PARTS) - claims)
 
 
 def spoiling(change):

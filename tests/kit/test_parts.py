@@ -1,0 +1,112 @@
+"""The built-in parts pass the kit, and it catches a broken part of each kind."""
+
+import numpy as np
+import pytest
+
+from harness.buffers import Part, Selection
+from harness.kit import CHECKS, run_check
+
+OWN_CHECK = {"priorities": "lap pser reaper relo", "refine": "ere combined laber attentive"}
+OWN_CHECK |= {"transform": "pal shift", "victims": "reservoir surprise coverage"}
+
+
+@pytest.mark.parametrize(
+    ("name", "own"), [(name, check) for check, names in OWN_CHECK.items() for name in names.split()]
+)
+def test_built_ins_pass(name, own):
+    passed = [check for check in CHECKS if run_check(check, name) is None]
+    assert {own, "joins", "n_step", "frame_stacks", "save_and_load"} <= set(passed)
+
+
+class DrawsTheDead(Part):
+    def select(self, n, progress):
+        return Selection(self.rng.integers(0, self.store.end, n))
+
+
+class IgnoresTheSampler(Part):
+    def refine(self, draw, n, progress):
+        return Selection(self.uniform_ids(n))
+
+
+class KeepsAll(Part):
+    def refine(self, draw, n, progress):
+        return draw(2 * n)
+
+
+class ShufflesOneColumn(Part):
+    def transform(self, batch):
+        batch.obs = self.rng.permutation(batch.obs)
+        return batch
+
+
+class Widens(Part):
+    def transform(self, batch):
+        batch.obs = batch.obs + self.rng.normal(size=batch.obs.shape)  # float64
+        return batch
+
+
+class DividesByZero(Part):
+    def transform(self, batch):
+        batch.reward = np.where(batch.discount == 0, np.inf, batch.reward)
+        return batch
+
+
+class WritesToTheStore(Part):
+    def transform(self, batch):
+        self.set(batch.ids, reward=batch.reward / 2)
+        return batch
+
+
+class NamesSlots(Part):
+    def victims(self, n):
+        return self.rng.integers(0, self.capacity, n)
+
+
+class NamesOnlyOne(Part):
+    def victims(self, n):
+        return self.uniform_ids(1)
+
+
+class Hoards(Part):
+    def added(self, ids):
+        vars(self).setdefault("seen", []).extend(ids)
+
+    def victims(self, n):
+        return self.uniform_ids(n)
+
+
+class AssumesUniformIds(Part):
+    """Right alone. Under a remover, `id + 1` is no row."""
+
+    def refine(self, draw, n, progress):
+        return Selection(np.minimum(draw(n).ids + 1, self.store.newest()))
+
+
+@pytest.mark.parametrize(
+    ("cls", "check", "message"),
+    [
+        (DrawsTheDead, "wraparound", "a dead id"),
+        (IgnoresTheSampler, "refine", "Take them from draw"),
+        (KeepsAll, "batches", "when asked for 1"),
+        (AssumesUniformIds, "joins", "a dead id"),
+        (ShufflesOneColumn, "transform", "another order"),
+        (Widens, "transform", "float64"),
+        (DividesByZero, "transform", "NaN or infinity"),
+        (WritesToTheStore, "transform", "changed the stored rows"),
+        (NamesSlots, "victims", "is not stored"),
+        (NamesOnlyOne, "victims", "one for each of 4"),
+        (Hoards, "victims", "grew"),
+    ],
+)
+def test_a_broken_part_is_caught(cls, check, message):
+    with pytest.raises((AssertionError, ValueError), match=message):
+        run_check(check, cls)
+
+
+def test_a_part_may_rewrite_rewards():
+    class Shaped(Part):
+        def transform(self, batch):
+            batch.reward += 1
+            return batch
+
+    assert sum(run_check(check, Shaped) is None for check in CHECKS) == 18
