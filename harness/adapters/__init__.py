@@ -1,0 +1,1 @@
+"""The replay strategies inside other libraries."""
