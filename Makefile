@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet -c constraints.txt
 
-.PHONY: train test lint bench
+.PHONY: train test lint bench gpu
 
 train: .venv/.core
 	$(BIN)/python -m harness $(ARGS)
@@ -21,6 +21,12 @@ lint: .venv/.dev
 # The peer libraries have an environment of their own, so that their pins cannot disturb ours.
 bench: .venv-bench/.done
 	.venv-bench/bin/python -m benchmarks.run $(ARGS)
+
+# Needs a CUDA build of torch in .venv.
+gpu: .venv/.dev
+	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "torch finds no GPU"'
+	$(BIN)/python -m pytest tests/run/test_cuda.py
+	$(BIN)/python -m benchmarks.run gpu $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

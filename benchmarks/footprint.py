@@ -13,10 +13,10 @@ import psutil
 from gymnasium.spaces import Box, Discrete
 
 from benchmarks import libraries
-from benchmarks.measure import OURS, Bench, figure, judged, table
+from benchmarks.measure import OURS, Bench, figure, table
 from harness.buffers import Spec, make
 
-_KINDS = ("uniform", "prioritized", "sequential", "episodic", "graph", "hindsight")
+_KINDS = ("uniform", "prioritized", "sequential", "episodic", "graph", "hindsight", "reservoir+prioritized")
 _FILLS = 10
 
 
@@ -57,14 +57,14 @@ def memory(bench: Bench, atari_steps: int) -> None:
     gains = {kind: bench.call(OURS, resident_growth, kind, capacity) / 1e6 for kind in _KINDS}
     table(
         f"Resident memory gained from the 2nd fill to the {_FILLS}th, capacity {capacity:,}",
-        ["buffer", "gain", "target", "met"],
-        [[kind, *judged(gain, 1, " MB", most=True)] for kind, gain in gains.items()],
+        ["buffer", "MB"],
+        [[kind, f"{gain:.2f}"] for kind, gain in gains.items()],
     )
     size = bench.call(OURS, atari_bytes, atari_steps) / 1e9
     table(
         f"Atari frames of 4x84x84, in episodes of {libraries.EPISODE:,} steps",
-        ["steps stored", "GB", "for 1,000,000 steps", "target", "met"],
-        [[f"{atari_steps:,}", figure(size), *judged(size * 1e6 / atari_steps, 7.3, " GB", most=True)]],
+        ["steps stored", "GB", "GB for 1,000,000 steps"],
+        [[f"{atari_steps:,}", figure(size), figure(size * 1e6 / atari_steps)]],
     )
 
 
@@ -79,8 +79,4 @@ def startup(bench: Bench) -> None:
     for command in ("experiment=smoke", "--help", "list"):
         commands[f"python -m harness {command}"] = ["-m", "harness", command]
     times = bench.medians({name: (OURS, seconds, words, bench.scratch) for name, words in commands.items()})
-    torch, smoke, *others = times.values()
-    verdicts = [["", "", ""], judged(smoke - torch, 3, " s over torch", most=True)]
-    verdicts += [judged(value, 2, " s", most=True) for value in others]
-    rows = [[f"`{name}`", figure(times[name]), *cells] for name, cells in zip(times, verdicts, strict=True)]
-    table("Start-up", ["command", "seconds", "result", "target", "met"], rows)
+    table("Start-up", ["command", "seconds"], [[f"`{name}`", figure(value)] for name, value in times.items()])

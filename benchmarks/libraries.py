@@ -10,12 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
-from harness.buffers import Spec, make
+from harness.buffers import Batch, Spec, make
 
 OBS, ACTION = Box(-np.inf, np.inf, (17,), np.float32), Box(-1, 1, (6,), np.float32)
 BATCH, WINDOWS, LENGTH, EPISODE = 256, 32, 32, 1_000
 ALPHA, BETA = 0.6, 0.4
-_SETTINGS: dict[str, Any] = {"prioritized": {"alpha": ALPHA, "beta": BETA}, "sequential": {"length": LENGTH}}
+_SETTINGS: dict[str, Any] = {
+    "prioritized": {"alpha": ALPHA, "beta": BETA},
+    "sequential": {"length": LENGTH},
+    "shift": {"pad": 1},
+}
 
 Operations = dict[str, Callable[[], object]]
 
@@ -54,6 +58,14 @@ def _task(kind: str) -> tuple[Spec, Callable[[Steps], Steps]]:
     """The spec that this buffer is measured on, and how to fit steps to it."""
     if kind == "graph":
         return Spec(OBS, Discrete(4)), lambda s: s._replace(action=(4 * s.action[:, 0]).astype(np.int64))
+    if kind == "shift":  # 16 of the floats as an image
+
+        def image(obs: np.ndarray) -> np.ndarray:
+            return obs[:, :16].reshape(-1, 4, 4, 1)
+
+        return Spec(Box(0, 1, (4, 4, 1)), ACTION), lambda s: s._replace(
+            obs=image(s.obs), next_obs=image(s.next_obs)
+        )
     if kind != "hindsight":
         return Spec(OBS, ACTION), lambda s: s
     parts = {"observation": slice(11), "achieved_goal": slice(11, 14), "desired_goal": slice(14, 17)}
@@ -66,10 +78,15 @@ def _task(kind: str) -> tuple[Spec, Callable[[Steps], Steps]]:
     return spec, lambda s: s._replace(obs=split(s.obs), next_obs=split(s.next_obs))
 
 
+def _signals(batch: Batch) -> dict[str, np.ndarray]:
+    """A learner that costs nothing, so that the time is the part's own."""
+    return {"td": 4 * batch.reward, "target_td": batch.reward}
+
+
 def empty(kind: str, size: int) -> tuple[Any, Callable[[Steps], Steps]]:
     """One of our buffers, and how to fit steps to it."""
     spec, fit = _task(kind)
-    return make(kind, spec, capacity=size, **_SETTINGS.get(kind, {})), fit
+    return make(kind, spec, capacity=size, scorer=_signals, **_SETTINGS.get(kind, {})), fit
 
 
 def ours(kind: str, size: int) -> Operations:

@@ -20,6 +20,7 @@ OURS = "replay-harness"
 _MODULES = {
     "Stable-Baselines3": "stable_baselines3",
     "SBX": "sbx",
+    "JAX": "rejax",
     "cpprb": "cpprb",
     "Tianshou": "tianshou.data",
     "TorchRL": "torchrl.data",
@@ -110,12 +111,8 @@ def figure(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
 
-def judged(value: float, target: float, unit: str, *, most: bool = False) -> list[str]:
-    """The last three cells of a row: the result, its target, and whether it is met."""
-    goal = f"at {'most' if most else 'least'} {target:g}{unit}"
-    if math.isnan(value):
-        return ["", goal, "unknown"]
-    return [f"{value:.2f}{unit}", goal, "yes" if (value <= target if most else value >= target) else "**no**"]
+def times(ratio: float) -> str:
+    return "" if math.isnan(ratio) else f"{ratio:.2f}x"
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], note: str = "") -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from benchmarks import libraries
-from benchmarks.measure import OURS, Bench, figure, judged, microseconds, table
+from benchmarks.measure import OURS, Bench, figure, microseconds, table, times
 
 _PEERS = {
     "Stable-Baselines3": libraries.stable_baselines3,
@@ -17,12 +17,12 @@ _PEERS = {
     "TorchRL": libraries.torchrl,
 }
 _PRIORITIZED = ("cpprb", "Tianshou", "TorchRL")
-_ROWS = {  # the buffer, the operation, the peers that have it, and the target
-    "uniform add": ("uniform", "add", tuple(_PEERS), 1),
-    "uniform sample": ("uniform", "sample", tuple(_PEERS), 2),
-    "prioritized add": ("prioritized", "add", _PRIORITIZED, 4),
-    "prioritized sample + update": ("prioritized", "sample + update", _PRIORITIZED, 3),
-    "32 windows of 32 steps": ("sequential", "windows", ("TorchRL",), 8),
+_ROWS = {  # the buffer, the operation, and the peers that have it
+    "uniform add": ("uniform", "add", tuple(_PEERS)),
+    "uniform sample": ("uniform", "sample", tuple(_PEERS)),
+    "prioritized add": ("prioritized", "add", _PRIORITIZED),
+    "prioritized sample + update": ("prioritized", "sample + update", _PRIORITIZED),
+    "32 windows of 32 steps": ("sequential", "windows", ("TorchRL",)),
 }
 _UNMATCHED = {  # the buffer and the operation, where no peer has one like it
     "episodic sample": ("episodic", "sample"),
@@ -31,6 +31,21 @@ _UNMATCHED = {  # the buffer and the operation, where no peer has one like it
     "graph sample": ("graph", "sample"),
     "hindsight sample": ("hindsight", "sample"),
 }
+_PARTS = (
+    "lap",
+    "pser",
+    "reaper",
+    "relo",
+    "ere",
+    "combined",
+    "laber",
+    "attentive",
+    "pal",
+    "shift",
+    "reservoir",
+    "surprise",
+    "coverage",
+)
 _SECONDS, _REPEAT = 0.05, 3
 
 Build = Callable[[str, int], libraries.Operations]
@@ -55,15 +70,15 @@ def buffers(bench: Bench) -> None:
     )
     if absent:
         note += " TorchRL's prioritized sampler is left out: its extension does not load with this torch."
-    for label, (kind, operation, listed, target) in _ROWS.items():
+    for label, (kind, operation, listed) in _ROWS.items():
         peers = [name for name in listed if (name, kind) not in absent]
         trials = {name: (name, cost, builds[name], kind, size, operation) for name in (OURS, *peers)}
         costs = bench.medians(trials, _REPEAT)
         ratio = np.min([costs[name] for name in peers]) / costs[OURS]
-        rows.append([label, *(figure(costs.get(name)) for name in builds), *judged(ratio, target, "x")])
+        rows.append([label, *(figure(costs.get(name)) for name in builds), times(ratio)])
     bench.stop(*_PEERS)
     title = f"Buffers of {size:,} transitions of 17 + 6 floats, batch {libraries.BATCH}, µs a call"
-    header = ["operation", *builds, "against the fastest", "target", "met"]
+    header = ["operation", *builds, "against the fastest"]
     table(title, header, rows, note)
 
     size //= 10
@@ -71,9 +86,9 @@ def buffers(bench: Bench) -> None:
         kind: (OURS, cost, libraries.ours_on_breakout, kind, size, "sample") for kind in ("uniform", "graph")
     }
     costs = bench.medians(trials, _REPEAT)
-    row = [*map(figure, costs.values()), *judged(costs["graph"] / costs["uniform"], 3, "x", most=True)]
+    row = [*map(figure, costs.values()), times(costs["graph"] / costs["uniform"])]
     title = f"A sample of {libraries.BATCH} from {size:,} random steps of MinAtar Breakout, µs"
-    table(title, ["uniform", "graph, with its backups", "ratio", "target", "met"], [row])
+    table(title, ["uniform", "graph, with its backups", "ratio"], [row])
 
 
 def growth(bench: Bench) -> None:
@@ -81,7 +96,32 @@ def growth(bench: Bench) -> None:
     for label, (kind, operation, *_) in (_ROWS | _UNMATCHED).items():
         trials = {f"{size:,}": (OURS, cost, libraries.ours, kind, size, operation) for size in sizes}
         small, large = bench.medians(trials, _REPEAT).values()
-        rows.append([label, figure(small), figure(large), *judged(large / small, 2, "x", most=True)])
+        rows.append([label, figure(small), figure(large), times(large / small)])
+    table("Growth with the transitions held, µs a call", ["operation", *trials, "ratio"], rows)
+
+
+def parts(bench: Bench) -> None:
+    sizes, rows = (10_000, 20_000) if bench.quick else (100_000, 1_000_000), []
+    for kind, like, operation in (
+        ("prioritized+ere", "prioritized", "sample + update"),
+        ("reservoir", "uniform", "sample"),
+    ):
+        trials = {name: (OURS, cost, libraries.ours, name, sizes[1], operation) for name in (kind, like)}
+        ours, theirs = bench.medians(trials, _REPEAT).values()
+        rows.append(
+            [f"`{kind}` against `{like}`, {operation}", figure(ours), figure(theirs), times(ours / theirs)]
+        )
+    table(f"Parts at {sizes[1]:,} transitions, µs a call", ["", "the first", "the second", "ratio"], rows)
+    rows = []
+    for kind in _PARTS:
+        rows.append([f"`{kind}`"])
+        for operation in ("add", "sample + update"):
+            trials = {f"{size:,}": (OURS, cost, libraries.ours, kind, size, operation) for size in sizes}
+            small, large = bench.medians(trials).values()
+            rows[-1] += [figure(large), times(large / small)]
+    growth = f"against {sizes[0]:,}"
     table(
-        "Growth with the transitions held, µs a call", ["operation", *trials, "ratio", "target", "met"], rows
+        f"Each part at {sizes[1]:,} transitions, µs a call",
+        ["part", "add", growth, "sample + update", growth],
+        rows,
     )

@@ -13,13 +13,16 @@ from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks import footprint, operations, training
+from benchmarks import footprint, operations, seeds, training
 from benchmarks.measure import Bench
 from harness.errors import missing_extra
 
-_SECTIONS = ("training", "matmul", "buffers", "growth", "memory", "startup")
+_USUAL = ("training", "seeds", "matmul", "buffers", "parts", "growth", "memory", "startup")
+_SECTIONS = (*_USUAL, "gpu")
 _PACKAGES = {
     "training": ("stable-baselines3", "sbx-rl", "jax", "mujoco"),
+    "seeds": ("jax", "rejax", "gymnax", "minatar"),
+    "gpu": ("stable-baselines3", "mujoco"),
     "buffers": ("stable-baselines3", "cpprb", "tianshou", "torchrl", "minatar"),
 }
 
@@ -34,7 +37,7 @@ def _versions(sections: list[str]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(_SECTIONS)} (default: all)")
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(_SECTIONS)} (default: all but gpu)")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, only to see that everything runs")
     parser.add_argument("--rounds", type=int, help="turns that each library takes (default: 5)")
     parser.add_argument("--atari-steps", type=int, help="to store, at 7 kB each (default: 100000)")
@@ -43,11 +46,14 @@ def main() -> int:
         parser.error(f"unknown section {', '.join(unknown)}: choose from {', '.join(_SECTIONS)}")
     if any(count is not None and count < 1 for count in (args.rounds, args.atari_steps)):
         parser.error("--rounds and --atari-steps must be at least 1")
-    chosen = [name for name in _SECTIONS if name in (args.sections or _SECTIONS)]
+    chosen = [name for name in _SECTIONS if name in (args.sections or _USUAL)]
     rounds = args.rounds or (1 if args.quick else 5)
     atari_steps = args.atari_steps or (2_000 if args.quick else 100_000)
     sections: dict[str, Callable[[Bench], None]] = {
         "training": training.training,
+        "seeds": seeds.seeds,
+        "gpu": seeds.gpu,
+        "parts": operations.parts,
         "matmul": training.matmul,
         "buffers": operations.buffers,
         "growth": operations.growth,
