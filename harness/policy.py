@@ -61,7 +61,8 @@ class Policy:
     def predict(self, obs: object, mask: Any = None, memory: np.ndarray | None = None) -> np.ndarray:
         """The greedy action for each of a batch of observations. It changes nothing in the policy.
 
-        A recurrent policy takes each as the first of an episode, unless given a ``memory`` to move on in place.
+        A recurrent policy takes each as the first of an episode, unless given a ``memory`` to move
+        on in place.
         """
         actions = self._choose(obs, mask, memory, labelled=True)
         space = self.action_space
@@ -70,7 +71,7 @@ class Policy:
     def _choose(
         self, obs: object, mask: Any, memory: np.ndarray | None, labelled: bool = False
     ) -> np.ndarray:
-        """`predict` in numbers: labels are given by their places, in the observations too unless ``labelled``."""
+        """`predict` in numbers: labels go by their places, in the observations too unless ``labelled``."""
         parts = self._batch(obs, labelled)
         count, blank = len(parts[0]), self.memory(len(parts[0]))
         if memory is not None and np.shape(memory) != np.shape(blank):
@@ -158,8 +159,8 @@ class Policy:
                 part = part.reshape(len(part), *leaf.shape)
             if part.ndim != 1 + len(leaf.shape):
                 raise HarnessError(
-                    f"A batch's {spaces.label('observation', path)} must have shape {('n', *leaf.shape)}, not "
-                    f"{part.shape}. For one observation, call policy(obs)."
+                    f"A batch's {spaces.label('observation', path)} must have shape {('n', *leaf.shape)}, "
+                    f"not {part.shape}. For one observation, call policy(obs)."
                 )
             parts.append(self._cast(part, path, leaf, (len(parts[0] if parts else part), *leaf.shape)))
         return self._checked(parts)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,11 +18,11 @@ from harness.compute.agents import name_of
 from harness.compute.executor import Arrays, Backend, Call, prepare
 from harness.compute.static import Draw
 from harness.compute.team import Team
+from harness.compute.totals import Totals
 from harness.errors import HarnessError, Unsupported
 
 Generators = np.random.Generator | Sequence[np.random.Generator]  # for a team, one for each agent
 Result = tuple[State, list[Tensor]]
-Totals = dict[str, list[float]]  # name -> [sum, count]
 
 
 class _Calls:
@@ -65,7 +64,10 @@ class _Calls:
 
 
 class Actor(_Calls):
-    """Acts in ``count`` envs for each agent, and keeps their recurrent state. With a generator, it explores."""
+    """Acts in ``count`` envs for each agent, and keeps their recurrent state.
+
+    With a generator, it explores.
+    """
 
     def __init__(self, agents: Agent | Team, count: int, rng: Generators | None, backend: Backend) -> None:
         size = len(agents) if isinstance(agents, Team) else 1
@@ -119,32 +121,29 @@ class Learner(_Calls):
 
     def __init__(self, agents: Agent | Team, rng: Generators, backend: Backend) -> None:
         super().__init__(agents, rng, backend)
-        self._names: dict[Hashable, list[str]] = {}
-        self.totals: list[Totals] = [{} for _ in self._team.agents]
+        self.totals, self._columns = Totals(len(self._team)), dict[Hashable, np.ndarray]()
 
     def __call__(self, batch: Batch, updates: int, progress: float) -> np.ndarray:
         """One update of a lone agent. Returns its errors."""
         return self.update({0: batch}, updates, progress)[0]
 
-    def update(self, batches: Mapping[int, Batch], updates: int, progress: float) -> dict[int, np.ndarray]:
-        """One update of each agent, by its number. Returns the errors of those that it did not end."""
+    def update(self, batches: Mapping[int, Batch], updates: int, progress: float) -> np.ndarray:
+        """One update of each agent, by its number.
+
+        Returns the errors, with a row for each agent of the team.
+        """
         number, first = next(iter(batches.items()))
         key = (self._team.agents[number].variant(updates), *first.extras)
         inputs = {number: self._arrays(batch) for number, batch in batches.items()}
         call = self._calls.get(key) or self._prepare("update", key, self._update, inputs[number])
-        outputs, errors = call.each(progress, inputs), {}
-        for number in self._team.live:
-            metrics, errors[number] = outputs[number]
-            totals = self.totals[number]
-            for name, value in zip(self._names[key], metrics.tolist(), strict=True):
-                if not math.isfinite(value):
-                    del errors[number]
-                    fix = "Try a lower agent.lr, or smaller rewards."
-                    self._team.fail(number, HarnessError(f"train/{name} is {value}. {fix}"))
-                    break
-                total = totals.get(name) or totals.setdefault(name, [0.0, 0])
-                total[0] += value
-                total[1] += 1
+        (metrics, errors), columns = call.each(progress, inputs), self._columns[key]
+        if not self.totals.add(columns, metrics):
+            for number in self._team.live:
+                for place in np.flatnonzero(~np.isfinite(metrics[number]))[:1]:
+                    fault = f"train/{self.totals.names[columns[place]]} is {metrics[number, place]}."
+                    self._team.fail(
+                        number, HarnessError(f"{fault} Try a lower agent.lr, or smaller rewards.")
+                    )
         return errors
 
     def _update(
@@ -166,7 +165,8 @@ class Learner(_Calls):
                     "self.state has no such tensor. Put it there in the constructor."
                 )
         metrics = {**metrics, "td_error": errors.abs().mean()}
-        self._names[key] = list(metrics)
+        if key not in self._columns:
+            self._columns[key] = self.totals.columns(list(metrics))
         values = torch.stack([value.detach().float().reshape(()) for value in metrics.values()])
         return new, [values, errors.detach().float()]
 

@@ -13,7 +13,10 @@ from harness.compute.signature import CannotCompile, brief
 def capture(
     make: Callable[[], Callable[..., object]], state: Sequence[Tensor], pinned: Sequence[Tensor], outputs: int
 ) -> Callable[[], None]:
-    """Replays ``make()(*state, *pinned)`` on the GPU. The last ``outputs`` of ``pinned`` are what it writes."""
+    """Replays ``make()(*state, *pinned)`` on the GPU.
+
+    The last ``outputs`` of ``pinned`` are what it writes.
+    """
     twins = [(host, host.to("cuda")) for host in pinned]
     on_device, graph, side = [twin for _, twin in twins], torch.cuda.CUDAGraph(), torch.cuda.Stream()
     try:

@@ -47,8 +47,8 @@ class Backend:
 class Call(Protocol):
     """It writes the new state in place. The arrays that it returns are valid until it is called again."""
 
-    def each(self, progress: float, inputs: Mapping[int, Arrays]) -> Mapping[int, Arrays]:
-        """The outputs for each agent's own inputs, by its number."""
+    def each(self, progress: float, inputs: Mapping[int, Arrays]) -> Arrays:
+        """The outputs for each agent's own inputs, with a first axis for its number."""
 
     def joined(self, progress: float, inputs: Arrays) -> Arrays:
         """The same, for arrays that hold every agent's rows one after another."""
@@ -102,7 +102,7 @@ class _Eager:
         assign([state[key] for key in new], list(new.values()))
         return results
 
-    def each(self, progress: float, inputs: Mapping[int, Arrays]) -> Mapping[int, Arrays]:
+    def each(self, progress: float, inputs: Mapping[int, Arrays]) -> Arrays:
         results = {}
         for number, arrays in inputs.items():
             try:
@@ -112,7 +112,11 @@ class _Eager:
                 if len(self._team.live) == 1:
                     raise
                 self._team.fail(number, error)
-        return results
+        filler = next(iter(results.values()))  # for the agents that have left
+        return [
+            np.stack(rows)
+            for rows in zip(*(results.get(k, filler) for k in range(len(self._team))), strict=True)
+        ]
 
     def joined(self, progress: float, inputs: Arrays) -> Arrays:
         count = len(self._team)
@@ -120,5 +124,4 @@ class _Eager:
             return self._one(0, progress, inputs)
         n = len(inputs[0]) // count
         found = self.each(progress, {k: [a[k * n : (k + 1) * n] for a in inputs] for k in self._team.live})
-        filler = next(iter(found.values()))
-        return [np.concatenate([found.get(k, filler)[i] for k in range(count)]) for i in range(len(filler))]
+        return [np.concatenate(rows) for rows in found]

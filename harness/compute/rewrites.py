@@ -22,7 +22,7 @@ _NARROW = 16  # columns
 
 def trace(function: Callable[..., Any], example: Sequence[Tensor]) -> Any:
     module = _graph(
-        function, example, {aten.mm.default: _mm, aten.addmm.default: _addmm, aten.bmm.default: _bmm}
+        function, example, {aten.mm.default: _product, aten.addmm.default: _addmm, aten.bmm.default: _product}
     )
     _store_before_broadcast(module)
     return module
@@ -41,23 +41,22 @@ def _graph(function: Callable[..., Any], example: Sequence[Tensor], replaced: di
     )(*example)
 
 
-def _mm(a: Tensor, b: Tensor) -> Any:
-    rows, columns = len(a), b.shape[1]
-    if rows == 1 or a.numel() * columns <= _SMALL_PRODUCT:  # a fused loop costs less than a library call
-        return (a.unsqueeze(1) * b.t().unsqueeze(0)).sum(2)
+def _product(a: Tensor, b: Tensor) -> Any:
+    """Of two matrices, or of a pair for each seed."""
+    (rows, inner), columns = a.shape[-2:], b.shape[-1]
+    if rows == 1 or rows * inner * columns <= _SMALL_PRODUCT:  # a fused loop costs less than a library call
+        if (
+            rows > 1 and inner < _NARROW <= columns
+        ):  # too short a sum to fill a vector, so run along the columns
+            return (a.unsqueeze(-1) * _stored(b.contiguous()).unsqueeze(-3)).sum(-2)
+        return (a.unsqueeze(-2) * b.mT.unsqueeze(-3)).sum(-1)
     if 1 < columns < min(rows, _NARROW):  # MKL takes up to five times as long as for the transpose
-        return (b.t() @ a.t()).t().contiguous()
-    return NotImplemented
-
-
-def _bmm(a: Tensor, b: Tensor) -> Any:
-    """The products of several seeds, by the same rules."""
-    rows, columns = a.shape[1], b.shape[2]
-    if rows == 1 or rows * a.shape[2] * columns <= _SMALL_PRODUCT:
-        return (a.unsqueeze(2) * b.mT.unsqueeze(1)).sum(3)
-    if 1 < columns < min(rows, _NARROW):
         return (b.mT @ a.mT).mT.contiguous()
     return NotImplemented
+
+
+def _stored(tensor: Tensor) -> Tensor:
+    return tensor.as_strided(tensor.shape, tensor.stride())
 
 
 def _addmm(bias: Tensor, a: Tensor, b: Tensor, **scales: float) -> Any:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from harness.agents.base import State
-from harness.compute import compiler, cuda, rewrites
+from harness.compute import compiler, cuda, noise, rewrites
 from harness.compute.signature import CannotCompile, signature
 from harness.compute.team import Team
 
@@ -82,18 +82,18 @@ class Static:
             self._run = functools.partial(native, tensors)
 
         self._progress, *arrays = (tensor.numpy() for tensor in staged)
-        given, noise, out = (
+        given, drawn, out = (
             arrays[: len(example)],
             arrays[len(example) : -len(results)],
             arrays[-len(results) :],
         )
         self._inputs = [[array[k, ...] for array in given] for k in range(len(team))]
-        self._outputs = {k: [array[k, ...] for array in out] for k in range(len(team))}
+        self._outputs, self._rngs = out, rngs
         self._all_inputs, self._all_outputs = ([_joined(array) for array in each] for each in (given, out))
         self._fills = [
-            functools.partial(getattr(rng, kind), None, np.float32, array[k, ...])
-            for k, rng in enumerate(rngs)
-            for kind, array in zip(kinds, noise, strict=True)
+            fill
+            for kind, array in zip(kinds, drawn, strict=True)
+            for fill in noise.fillers(kind, rngs, array)
         ]
 
     def _pure(self, number: int, *tensors: Tensor) -> list[Tensor]:
@@ -101,9 +101,9 @@ class Static:
         first, last = len(self._keys), len(self._keys) + self._count
         # The rest of the state is there for `{**state}`; the signature refuses any real use of it.
         state = self._team.agents[number].state | dict(zip(self._keys, tensors[:first], strict=True))
-        noise = iter(tensors[last:])
+        drawn = iter(tensors[last:])
         with torch.no_grad():
-            new, outputs = self._functions[number](state, list(tensors[first:last]), lambda *_: next(noise))
+            new, outputs = self._functions[number](state, list(tensors[first:last]), lambda *_: next(drawn))
         return [*(new[key] for key in self._changed), *outputs]
 
     def _example(self, number: int) -> list[Tensor]:
@@ -154,7 +154,7 @@ class Static:
             fill()
         self._run()
 
-    def each(self, progress: float, inputs: Mapping[int, Arrays]) -> Mapping[int, Arrays]:
+    def each(self, progress: float, inputs: Mapping[int, Arrays]) -> Arrays:
         for number, arrays in inputs.items():
             for target, array in zip(self._inputs[number], arrays, strict=False):
                 target[...] = array

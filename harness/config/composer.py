@@ -126,9 +126,8 @@ class Composer:
                 settings |= {key: Setting(value, source, preset.mine) for key, value in flat.items()}
                 if source.startswith("agent/"):
                     entries = [each for each in preset.tree.get("defaults", ()) if isinstance(each, dict)]
-                    agents |= flat | {
-                        "buffer.name": e[k] for e in entries for k in e if k.endswith("/buffer")
-                    }
+                    chosen = [entry[key] for entry in entries for key in entry if key.endswith("/buffer")]
+                    agents |= flat | ({"buffer.name": chosen[-1]} if chosen else {})
         for key in (key for key in parsed if key not in CHOSEN):
             if parsed[key].is_delete() or not isinstance(typed[key], dict):
                 settings = {k: each for k, each in settings.items() if not k.startswith(f"{key}.")}

@@ -227,7 +227,8 @@ def read_text(path: Path, expected: Callable[[str], bool]) -> Cells:
     )
     if sum(map(_is_word, names)) < 2:
         raise HarnessError(
-            f"{path} has no header. A table needs a row of column names, with commas, semicolons or tabs between."
+            f"{path} has no header. A table needs a row of column names, with commas, "
+            "semicolons or tabs between."
         )
     odd: list[pyarrow.csv.InvalidRow] = []
 

@@ -78,7 +78,8 @@ class Dataset:
             action_space = self._choices()
         if self.inferred_actions:
             self.warnings.append(
-                f"No action space is recorded, so it is inferred from the data: {source.one_line(action_space)}. "
+                "No action space is recorded, so it is inferred from the data: "
+                f"{source.one_line(action_space)}. "
                 "dataset.actions sets another: discrete, continuous, or [LOW,HIGH]."
             )
         self.observation_space, self.action_space = observation_space, action_space
@@ -274,7 +275,8 @@ def _file_warnings(parts: Sequence[tuple[Source, int]]) -> list[str]:
         found += [f"{file.path}: {note}" for note in notes]
     if len(named := {file.read_as["obs"].casefold() for file, _ in parts if file.read_as}) > 1:
         found.append(
-            f"The tables' observations are different columns, taken as the same: {' and '.join(sorted(named))}."
+            "The tables' observations are different columns, taken as the same: "
+            f"{' and '.join(sorted(named))}."
         )
     if len(ids := sorted({str(file.env.get("id")) for file, _ in parts if file.env})) > 1:
         found.append(f"The data come from different envs: {', '.join(ids)}.")

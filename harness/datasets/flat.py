@@ -206,7 +206,8 @@ class _Reader:
         if filled and (empty := self.length - filled) >= (2 if measured else _SURELY_UNFILLED):
             self.length = filled
             self.warnings.append(
-                f"Its last {empty:,} rows hold only zeros, as in a buffer that never filled, and are left out."
+                f"Its last {empty:,} rows hold only zeros, as in a buffer that never filled, "
+                "and are left out."
             )
 
     def _find_columns(self, arrays: Arrays, roles: Mapping[str, str], used: list[str]) -> None:

@@ -16,7 +16,7 @@ from harness.errors import HarnessError
 
 
 def open_buffer(path: Path) -> Source:
-    from harness.buffers.store.saving import open_saved  # here, since no other layout needs the kernels
+    from harness.buffers.joining.making import open_saved  # only this layout needs the kernels
 
     source.check_memory(path, "the buffer", path.stat().st_size)
     with source.reading(path):

@@ -61,7 +61,9 @@ def _named(given: object) -> Iterator[str]:
 
 
 def open_table(path: Path, layout: str, fields: keys.FieldNames, choices: bool) -> Source:
-    """With ``choices``, the user has said that the actions are discrete, so they may mix words and numbers."""
+    """With ``choices``, the user has said that the actions are discrete, so they may mix words and
+    numbers.
+    """
     if fields and not isinstance(fields, Mapping):
         raise HarnessError(
             f"{path} is a table, so dataset.fields must name its columns, as in "
@@ -298,14 +300,15 @@ class _Reader:
         if stuck.any():
             at = stuck.argmax()
             raise HarnessError(
-                f"{self.path}: rows {rows[at]} and {rows[at + 1]} both have {steps[at]:g} in '{name}'. Remove "
-                "the repeat, or name the column that tells their episodes apart: dataset.fields={episode:COLUMN}."
+                f"{self.path}: rows {rows[at]} and {rows[at + 1]} both have {steps[at]:g} in '{name}'. "
+                "Remove the repeat, or name the column that tells their episodes apart: "
+                "dataset.fields={episode:COLUMN}."
             )
         forward = within & (moves > 0)
         skips = forward & (moves > 1) & (2 * (moves[forward] == 1).sum() > forward.sum())
         if skips.any():
             self.cells.warnings.append(
-                f"'{name}' skips steps in {skips.sum():,} places, first before row {rows[skips.argmax() + 1]}. "
-                "An episode is cut at each."
+                f"'{name}' skips steps in {skips.sum():,} places, "
+                f"first before row {rows[skips.argmax() + 1]}. An episode is cut at each."
             )
         return (moves <= 0) | skips

@@ -26,7 +26,8 @@ log = logging.getLogger("harness")
 class EnvGroup:
     """``env.num`` rows for each seed, run after run. A run's episodes depend on its own seed alone.
 
-    After ``step``, the transitions are ``before``, ``reward``, ``after`` and the flags. ``now`` is what to act
+    After ``step``, the transitions are ``before``, ``reward``, ``after`` and the flags. ``now`` is
+    what to act
     on next, and differs from ``after`` where an episode ended. These arrays are written in place.
 
     A run whose env fails is retired, and its error is put in ``faults``. With one seed that is not in a

@@ -221,7 +221,10 @@ def advance(
     terminated: Array,
     truncated: Array,
 ) -> int:
-    """Step the live rows. Returns how many lines of ``report`` hold an ended episode's (row, score, length)."""
+    """Step the live rows.
+
+    Returns how many lines of ``report`` hold an ended episode's (row, score, length).
+    """
     kind, option, two, clip, count = int(settings[KIND]), settings[OPTION], settings[TWO], settings[CLIP], 0
     for row in range(len(s)):
         if not live[row]:

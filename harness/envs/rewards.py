@@ -47,7 +47,8 @@ class GoalReward:
     def __call__(self, achieved: Any, desired: Any, info: Any) -> Any:
         if self.obstacle:
             raise Unsupported(
-                f"Rewards cannot be recomputed for other goals, since {self.obstacle} in a way that the env's "
+                "Rewards cannot be recomputed for other goals, "
+                f"since {self.obstacle} in a way that the env's "
                 "compute_reward does not know. Drop that wrapper, or give it a compute_reward of its own."
             )
         return self._path(self.function(achieved, desired, info))

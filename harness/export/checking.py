@@ -22,7 +22,9 @@ _NO_REAL_BOUND = 1e6
 
 def examples(graph: Graph, count: int, rng: np.random.Generator) -> list[np.ndarray]:
     """A batch for each input: observations on many scales, random masks, and the memory of a new episode."""
-    arrays = [_observations(graph, i, count, rng).astype(graph.inputs[i].dtype) for i in range(len(graph.leaves))]
+    arrays = [
+        _observations(graph, i, count, rng).astype(graph.inputs[i].dtype) for i in range(len(graph.leaves))
+    ]
     for port in graph.inputs[len(arrays) :]:
         array = np.zeros((count, *port.shape), port.dtype)
         if port.name == "mask":

@@ -96,7 +96,9 @@ class Graph:
         if self.moments:  # the statistics are float64 exactly where the env's own numbers are not float32
             port.dtype, port.about = self.moments[0].dtype, f"{port.about}, before NormalizeObservation"
         if (frames := self._agent.spec.frame_stack) > 1:
-            port.about += f": the last {frames}, oldest first, with an episode's first one repeated to fill up"
+            port.about += (
+                f": the last {frames}, oldest first, with an episode's first one repeated to fill up"
+            )
             port.more["frame_stack"] = frames
         return port
 

@@ -42,7 +42,8 @@ def users_callbacks(config: Config, objects: Sequence[object], own_copies: bool)
     for callback in copy.deepcopy(objects) if own_copies else objects:
         if not isinstance(callback, Callback):
             raise HarnessError(
-                f"callbacks= takes instances of subclasses of harness.Callback, as in [Mine()], not {callback!r}."
+                "callbacks= takes instances of subclasses of harness.Callback, as in [Mine()], "
+                f"not {callback!r}."
             )
         found.append(callback)
     for callback in found:
@@ -140,6 +141,6 @@ def _storable(value: object, callback: str, key: str) -> object:
         return json.loads(json.dumps(value, default=np.generic.item))
     except TypeError:
         raise HarnessError(
-            f"{callback.rpartition('.')[0]}.state() cannot be saved: '{key}' is {value!r}. Each entry must be "
-            "one array, or numbers and text in lists and dicts."
+            f"{callback.rpartition('.')[0]}.state() cannot be saved: '{key}' is {value!r}. "
+            "Each entry must be one array, or numbers and text in lists and dicts."
         ) from None

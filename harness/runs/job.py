@@ -37,7 +37,10 @@ _MOST_SEEDS = 256  # each holds a lock, two logs and a thread
 
 
 def run(job: Job) -> dict[str, Any]:
-    """Train or resume, and return the summary. A signal, or the failure of every seed, is recorded and raised."""
+    """Train or resume, and return the summary.
+
+    A signal, or the failure of every seed, is recorded and raised.
+    """
     config = job.config
     with Stop() as stop, Display(quiet=job.in_sweep) as display, contextlib.ExitStack() as stack:
         stack.enter_context(settings(config.threads, stream_seed(config, "global")))
@@ -233,7 +236,8 @@ def _say_result(members: list[Member], summary: dict[str, Any], root: Path) -> N
         )
     if len(members) > 1 and summary["final_return"] is not None:
         log.info(
-            f"Mean final_return {summary['final_return']:.2f}. With intervals: python -m harness report {where}"
+            f"Mean final_return {summary['final_return']:.2f}. With intervals: "
+            f"python -m harness report {where}"
         )
     log.info(f"Run folder: {root}")
     log.info(f"Watch it:   tensorboard --logdir {where}")

@@ -83,7 +83,7 @@ class Member:
         )
 
     def is_done(self) -> bool:
-        """Finished, with nothing more asked of it, and with sound policies: a checkpoint can rebuild those."""
+        """Finished, with nothing more asked of it, and with sound policies, which a checkpoint rebuilds."""
         if self.summary.get("status") != "finished":
             return False
         if (
@@ -160,7 +160,8 @@ class Member:
             if saved.state["trainer"]["steps"] and (length := self._recorded["steps"]) < config.steps:
                 extended.append(length)
                 changes.append(
-                    f"Extended from {length:,} to {config.steps:,} steps at step {self.first_step:,}. Its schedules "
+                    f"Extended from {length:,} to {config.steps:,} steps at step {self.first_step:,}. "
+                    "Its schedules "
                     "follow the new length from there, so a run that was this long from its start may differ."
                 )
         if lost := run._trainer.join(run._number, saved.state if saved else None, self._code_changed(code)):

@@ -47,7 +47,8 @@ def check_memory(config: Config, parts: Parts) -> None:
         largest = max(needs, key=needs.__getitem__)
         raise HarnessError(
             f"The run needs about {memory.pretty(total)} of memory, and {memory.pretty(free)} is available. "
-            f"{memory.pretty(needs[largest])} of it is for {largest}: lower that{', or seeds' if seeds > 1 else ''}."
+            f"{memory.pretty(needs[largest])} of it is for {largest}: "
+            f"lower that{', or seeds' if seeds > 1 else ''}."
         )
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
-
 from harness import spaces
 from harness.agents.base import Agent
 from harness.buffers import Buffer, Spec

@@ -100,7 +100,7 @@ class Run:
         /,
         **more: ArrayLike,
     ) -> None:
-        """Add to this step's row: ``log({"a": 1})``, ``log("a", 1)`` or ``log(a=1)``. Arrays are histograms."""
+        """As ``log({"a": 1})``, ``log("a", 1)`` or ``log(a=1)``. An array is shown as a histogram."""
         import numpy as np
 
         given = {values: value} if isinstance(values, str) else values or {}

@@ -11,7 +11,8 @@ from harness.buffers import Batch, Buffer, RingBuffer
 from harness.buffers.index.table import Table
 from harness.buffers.store.native import kernel
 
-# For each slot: the id that holds it, its replays, and its replays within the stretch in which it was last drawn.
+# For each slot: the id that holds it, its replays, and its replays within the stretch in which it
+# was last drawn.
 OWNER, REPLAYS, STRETCH, RECENT = range(4)
 # Since the last log line, and then of the current stretch.
 DRAWS, AGES, BATCHES, WEIGHT_ESS, MOST, PAIRS, EXPECTED_PAIRS, NUMBER, BEGAN, DRAWN = range(10)
@@ -23,7 +24,8 @@ _LONGEST_STRETCH = 1 << 16  # draws
 class Diagnostics:
     """Concentration is measured by how often two draws of one stretch are the same row.
 
-    Uniform draws from N rows agree with chance 1/N, and in general with chance sum(p^2). A stretch ends before
+    Uniform draws from N rows agree with chance 1/N, and in general with chance sum(p^2). A stretch
+    ends before
     a sixteenth of the rows has been replaced, so that turnover does not pass for variety.
     """
 

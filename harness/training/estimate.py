@@ -29,7 +29,10 @@ _NEVER_LOGGED, _NOT_LOGGED_NEARBY = 0.05, 0.25
 
 @dataclass
 class Estimate:
-    """Returns are discounted, from the episodes' starts. There is no ``value`` where there are ``problems``."""
+    """Returns are discounted, from the episodes' starts.
+
+    There is no ``value`` where there are ``problems``.
+    """
 
     dataset_return: float
     closeness: dict[str, float]  # of the policy's actions to the logged ones
@@ -89,7 +92,7 @@ def choices(policy: Policy, logs: Episodes) -> tuple[np.ndarray, np.ndarray]:
 
 
 def agreement(space: Space, logged: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
-    """The share of equal actions or, for continuous ones, the mean distance as a share of the logged range."""
+    """The share of equal actions, or continuous ones' mean distance as a share of the logged range."""
     logged, chosen = _coded(space, logged, logged), _coded(space, chosen, logged)
     if isinstance(space, Box):
         return {"action_error": float(np.abs(logged - chosen).mean() / 2)}
@@ -137,7 +140,8 @@ def estimate(policy: Policy, data: Dataset, gamma: float, held_out: np.ndarray |
         isinstance(s, Box) for _, s in spaces.leaves(data.observation_space)
     ):
         found.problems.append(
-            f"With a chance of {unknown:.0%}, the policy comes to a state in which its action was never logged."
+            f"With a chance of {unknown:.0%}, "
+            "the policy comes to a state in which its action was never logged."
         )
     elif values is None or unknown > _NEVER_LOGGED:
         if never > _NEVER_LOGGED:
@@ -167,13 +171,16 @@ def _conclude(found: Estimate, values: np.ndarray, unknown: np.ndarray) -> None:
         if value - unseen > math.hypot(margin, doubt) + 1e-3 * abs(value):
             _refuse(
                 found,
-                f"The policy has fitted their noise: all episodes give {value:.4g}, but those that it was not "
-                f"trained on give {unseen:.4g} (give or take {doubt:.2g}).",
+                f"The policy has fitted their noise: all episodes give {value:.4g}, "
+                f"but those that it was not trained on give {unseen:.4g} (give or take {doubt:.2g}).",
             )
 
 
 def _interval(values: np.ndarray) -> tuple[float, float]:
-    """The estimate and its margin, from values [fit, 1 + resamples]. Both the fit and the sample add doubt."""
+    """The estimate and its margin, from values [fit, 1 + resamples].
+
+    Both the fit and the sample add doubt.
+    """
     if not np.isfinite(values).all():
         return math.inf, math.inf
     # Quartiles, since a few resamples can make a fit unstable.
@@ -220,7 +227,7 @@ def _notes(policy: Policy, data: Dataset, logs: Episodes, held_out: np.ndarray |
 
 
 def _observations(space: Space, logs: Episodes) -> tuple[np.ndarray, np.ndarray]:
-    """For each ``obs`` and then each ``next_obs``: standardised features, and a number shared by equal ones."""
+    """For each ``obs``, then each ``next_obs``: standardised features, and a number shared by equals."""
     rng, columns = np.random.default_rng(0), []
     for path, leaf in spaces.leaves(space):
         part = np.concatenate([spaces.pick(obs, path) for obs in (logs.steps.obs, logs.steps.next_obs)])

@@ -11,6 +11,7 @@ import numpy as np
 from harness.agents.base import Agent, draws_of
 from harness.agents.blocks.draws import Draws, Episodes, Windows
 from harness.buffers import Batch, Buffer, Clock, part
+from harness.buffers.uniform import Uniform
 from harness.compute.calls import Scorer
 from harness.compute.executor import Backend
 from harness.config.schema import Config
@@ -83,6 +84,7 @@ class Feed:
         self._asked = list(self._sources.values())  # for the last batch
         self._rows: tuple[np.ndarray, ...] | None = None  # the steps of the episodes that were trained on
         self.scorers: list[Scorer] = []
+        self.listens = any(type(buffer) is not Uniform for buffer in buffers.values())  # to `feed_back`
 
     def connect(self, clock: Clock, rng: np.random.Generator, backend: Backend) -> None:
         """Give the buffers' parts the run's clock, and the agent's signals as the backend computes them."""

@@ -25,7 +25,10 @@ _RIDGE = 1e-5
 
 @dataclass
 class Steps:
-    """Logged transitions, with the policy's choices. Discrete actions are int64 [n]; others, float32 [n, k]."""
+    """Logged transitions, with the policy's choices.
+
+    Discrete actions are int64 [n]; others, float32 [n, k].
+    """
 
     obs: np.ndarray  # float32 [n, d], standardised
     next_obs: np.ndarray
@@ -49,7 +52,7 @@ def categorical(values: np.ndarray) -> np.ndarray:
 
 
 def _weights(steps: Steps) -> np.ndarray:
-    """[view * (1 + resamples), group]: the data as they are, then Bayesian bootstraps, which leave no row out.
+    """[view * (1 + resamples), group]: the data as they are, then Bayesian bootstraps, which keep all.
 
     With held-out groups there is a second view, in which the others only fill in what those do not show.
     """
@@ -58,7 +61,7 @@ def _weights(steps: Steps) -> np.ndarray:
 
 
 def on_table(steps: Steps, states: np.ndarray, horizons: np.ndarray) -> tuple[np.ndarray, float]:
-    """The values [1, view, 1 + resamples], and the discounted chance of reaching a choice that was never logged.
+    """The values [1, view, 1 + resamples], and the discounted chance of a choice that was never logged.
 
     ``states`` numbers the rows of ``obs`` and then of ``next_obs``. ``horizons[h - 1]`` is the share of
     episodes that may last h steps. After a choice that was never logged, nothing is earned.

@@ -1,4 +1,4 @@
-"""The callback that judges a run with no env: on held-out episodes as it goes, and by an estimate at its end."""
+"""Judges a run with no env: on held-out episodes as it goes, and by an estimate at its end."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Holdout(Callback):
         run.log({f"holdout/{name}": value for name, value in row.items()})
 
     def _error(self, agent: Agent, steps: episodes.Transitions) -> dict[str, float]:
-        """The size of the one-step errors, in the units of ``train/td_error``, if the agent gives `signals`."""
+        """The one-step errors' size, in the units of ``train/td_error``, if the agent gives `signals`."""
         signals = getattr(agent, "signals", None)
         if not callable(signals) or agent.needs or not isinstance(draws_of(agent), Transitions):
             return {}

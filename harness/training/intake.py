@@ -18,7 +18,8 @@ _ROOM = 1 << 18  # bytes that may wait for each buffer, so that they stay in the
 class Intake:
     """`put` takes the arguments of ``add``, with one buffer's rows after another's.
 
-    Up to ``period`` rows wait for each buffer, unless it has hooks or an ``add`` of its own, which see each step.
+    Up to ``period`` rows wait for each buffer, unless it has hooks or an ``add`` of its own, which
+    see each step.
     """
 
     def __init__(self, buffers: Sequence[Any], period: int) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from harness.agents.base import Agent
+from harness.agents.wrappers import unwrapped
 from harness.buffers import Clock
 from harness.compute.agents import export_state, import_state, move
 from harness.compute.calls import Learner
@@ -54,8 +55,10 @@ class Trainer:
         self._sample = [lane.isolated(lane.feed.sample) for lane in lanes]
         self._feed_back = [lane.isolated(lane.feed.feed_back) for lane in lanes]
         self._advance = [lane.isolated(lane.parts.agent.advance, with_torch=True) for lane in lanes]
-        self._checked_at = -1
+        self._listens, self._checked_at = lanes[0].feed.listens, -1
         self._prepares = type(agents[0]).prepare is not Agent.prepare
+        plugin = "agent" in lanes[0].parts.plugins
+        self._advance_every = 1 if plugin else unwrapped(agents[0])._advance_every or self.end + 1
         # Weights that were trained before act from the first step.
         self._random_until = 0 if config.offline_updates or config.init else config.train.learning_starts
 
@@ -82,7 +85,7 @@ class Trainer:
                 for place in range(due):
                     with self.stopwatch.unless_first("learn"):
                         self._learn(place, due)
-        for number in team.live:
+        for number in team.live if at.step // self._advance_every > before // self._advance_every else ():
             try:
                 self._advance[number](before, at.step)
                 team.adopt(number)
@@ -103,17 +106,16 @@ class Trainer:
                 batches[number] = batch
             except FAULTS as error:
                 team.fail(number, error)
-        for number, errors in self.learner.update(batches, at.updates, progress).items() if batches else ():
+        if not batches:
+            return
+        errors = self.learner.update(batches, at.updates, progress)
+        for number in team.live if self._listens else ():
             try:
-                self._feed_back[number](errors)
+                self._feed_back[number](errors[number])
             except FAULTS as error:
                 team.fail(number, error)
         at.updates += 1
-        clock.updates, clock.burst_index, clock.burst_size = (
-            at.updates,
-            0,
-            1,
-        )  # as a resumed run would find it
+        clock.updates, clock.burst_index, clock.burst_size = at.updates, 0, 1  # as a resume finds it
 
     def run(self, until: int, interrupted: Callable[[], bool]) -> None:
         """Tick up to a step, unless a seed fails or the process is interrupted first."""
@@ -133,13 +135,17 @@ class Trainer:
         return self.position.step / self.stopwatch.elapsed
 
     def join(self, number: int, saved: Mapping[str, Any] | None, code_changed: bool = False) -> list[int]:
-        """Start a seed, or take it up from `state` once its buffers are loaded. Returns the envs that were cut."""
+        """Start a seed, or take it up from `state` once its buffers are loaded.
+
+        Returns the envs that were cut.
+        """
         lane, lost = self.lanes[number], []
         if saved is not None and not self.team.live:
             self.position = Position(*(saved["trainer"][name] for name in ("step", "steps", "updates")))
             self.clock.steps, self.clock.updates = self.position.steps, self.position.updates
         lane.position = self.position
         self.team.join(number)
+        self.learner.totals.restore(number, saved["trainer"]["totals"] if saved else {})
         if saved is not None:
             lost = self._restore(number, saved, code_changed)
         elif self.envs:
@@ -167,12 +173,11 @@ class Trainer:
 
     def metrics(self, number: int) -> dict[str, float | np.ndarray]:
         """What happened to one seed since the last call."""
-        lane, totals, at = self.lanes[number], self.learner.totals[number], self.position
+        lane, at = self.lanes[number], self.position
         row = averages(lane.episodes, "train/") | {"train/updates": at.updates}
-        row |= {f"train/{name}": total / count for name, (total, count) in totals.items()}
+        row |= {f"train/{name}": mean for name, mean in self.learner.totals.means(number).items()}
         row |= self.envs.info_means(number) if self.envs else {}
         lane.episodes.clear()
-        totals.clear()
         return {**row, **lane.feed.metrics(at.updates, at.steps)}
 
     def state(self, number: int) -> dict[str, Any]:
@@ -180,7 +185,7 @@ class Trainer:
         lane = self.lanes[number]
         values = dataclasses.asdict(self.position) | {
             "episodes": lane.episodes,
-            "totals": self.learner.totals[number],
+            "totals": self.learner.totals.state(number),
         }
         values["rngs"] = {name: rng.bit_generator.state for name, rng in lane.rngs.items()}
         state = {
@@ -198,7 +203,6 @@ class Trainer:
     def _restore(self, number: int, state: Mapping[str, Any], code_changed: bool) -> list[int]:
         lane, values, lost = self.lanes[number], state["trainer"], []
         lane.episodes = [Outcome(*episode) for episode in values["episodes"]]
-        self.learner.totals[number] = values["totals"]
         lane.feed.restore(state)
         for name, saved in values["rngs"].items():
             lane.rngs[name].bit_generator.state = saved

@@ -85,7 +85,8 @@ class Offline:
             if (shape := data.fields["action_mask"].shape) != (count,):
                 raise HarnessError(
                     f"The data's action_mask has shape {shape}, and there are {count} actions: "
-                    f"{data.action_space}. List the choices in the mask's order, as in dataset.actions=[0,4,8]."
+                    f"{data.action_space}. List the choices in the mask's order, "
+                    "as in dataset.actions=[0,4,8]."
                 )
             fields["action_mask"] = Field((count,), "bool", successor=True)
         return Spec(data.observation_space, data.action_space, 1, train.gamma, train.n_step, fields)
@@ -150,7 +151,8 @@ class Offline:
         if not (config.steps or agent.offline):
             discrete = isinstance(data.action_space, spaces.DISCRETE)
             log.warning(
-                f"agent={config.agent['name']} is made to learn by trying its own actions. On a dataset alone it "
+                f"agent={config.agent['name']} is made to learn by trying its own actions. "
+                "On a dataset alone it "
                 "overrates actions that the data never show, and may choose them. Use agent=iql, "
                 f"{'agent=cql' if discrete else 'agent=td3_bc'} or agent=bc."
             )

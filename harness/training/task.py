@@ -67,7 +67,8 @@ def inspect_task(config: Config) -> Task:
                 player.reset(0)
                 if offered := offered_mask(env, player.obs, player.info, config.env.frame_stack):
                     notes.append(
-                        f"{config.env.id} gives {offered[0]}, which is not obeyed. env.action_mask=true obeys it."
+                        f"{config.env.id} gives {offered[0]}, which is not obeyed. "
+                        "env.action_mask=true obeys it."
                     )
     return task
 
@@ -124,7 +125,8 @@ def _behaviour(config: Env, player: Player, notes: list[str]) -> str | None:
         with contextlib.closing(Player(dataclasses.replace(config, wrappers=[], frame_stack=1))) as bare:
             if _digest(bare) == _digest(bare):
                 notes.append(
-                    "A wrapper in env.wrappers carries state from one episode to the next. Evaluation and the "
+                    "A wrapper in env.wrappers carries state from one episode to the next. "
+                    "Evaluation and the "
                     "saved policy start without it. To normalise observations, use agent.normalize=true."
                 )
     return first
@@ -196,7 +198,8 @@ def dataset_rewards(config: Config, origin: Mapping[str, Any]) -> Callable[[np.n
         if isinstance(layer, gym.ObservationWrapper | gym.ActionWrapper):
             kind = "observations" if isinstance(layer, gym.ObservationWrapper) else "actions"
             log.warning(
-                f"The dataset's {kind} are used as they are, while the env's go through {type(layer).__name__}. "
+                f"The dataset's {kind} are used as they are, "
+                f"while the env's go through {type(layer).__name__}. "
                 "If the data were logged without it, training and evaluation do not match."
             )
     return path
