@@ -181,7 +181,8 @@ def run_block(block, cli, names):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_runs(page, cli, small, notebook):
     text = page.read_text(encoding="utf-8")
-    assert 2 * len(found := blocks(text)) == len(re.findall(r"^ *```", text, re.MULTILINE))
+    found = blocks(text)
+    assert 2 * len(found) == len(re.findall(r"^ *```", text, re.MULTILINE))
     furnish(text)
     for block in found:
         run_block(block, cli, notebook)
@@ -205,7 +206,9 @@ def test_a_wrong_block_would_be_noticed(text, cli, notebook):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", FENCE.sub("", page.read_text("utf-8"))):
+    for path, anchor in re.findall(
+        r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", FENCE.sub("", page.read_text("utf-8"))
+    ):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:

@@ -80,7 +80,7 @@ def contents(run):
 
 
 def replay(run):
-    from harness.buffers.store.saving import open_saved
+    from harness.buffers.joining.making import open_saved
 
     return open_saved(max(Path(run, "checkpoints").glob("step-*")) / "buffer.npz")
 

@@ -38,7 +38,9 @@ def test_a_run_on_cuda_resumes_exactly_and_its_policy_opens_on_the_cpu(line):
     assert outcome(Path("whole")) == outcome(Path("broken"))
     assert (summary("whole")["device"], summary("whole")["uncompiled"]) == ("cuda", [])
     policy = harness.load_policy("whole")
-    assert policy._agent.spec.action_space.contains(np.int64(policy(policy._agent.spec.observation_space.sample())))
+    assert policy._agent.spec.action_space.contains(
+        np.int64(policy(policy._agent.spec.observation_space.sample()))
+    )
 
 
 @pytest.mark.skipif(torch.cuda.device_count() > 0, reason="there is a GPU")

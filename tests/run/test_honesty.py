@@ -1,4 +1,4 @@
-"""Training does what was asked, a resume says when it is not exact, and a run that cannot work fails early."""
+"""Training does what was asked, an inexact resume says so, and a run that cannot work fails early."""
 
 import os
 import resource
@@ -23,7 +23,8 @@ def weights(run):
 
 def agent_plugin(body):
     Path("mine.py").write_text(
-        f"import torch\nfrom harness.agents import DQN, register\n\n@register('mine')\nclass Mine(DQN):\n{body}\n"
+        "import torch\nfrom harness.agents import DQN, "
+        f"register\n\n@register('mine')\nclass Mine(DQN):\n{body}\n"
     )
     return "agent=mine plugins=mine.py"
 
@@ -105,7 +106,9 @@ def test_after_an_env_is_edited_the_run_trains_on_the_new_one_and_says_so():
     interrupt(line, 50)
     Path("paid.py").write_text(source.format("-100.0"))
     paths = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
-    subprocess.run([sys.executable, "-m", "harness", "resume", "a"], check=True, env=os.environ | {"PYTHONPATH": paths})
+    subprocess.run(
+        [sys.executable, "-m", "harness", "resume", "a"], check=True, env=os.environ | {"PYTHONPATH": paths}
+    )
     last = rows("a")[-1]
     assert last["train/return"] / last["train/length"] == last["eval/return"] / last["eval/length"] == -100
     assert not summary("a")["exact"]

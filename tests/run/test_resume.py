@@ -38,7 +38,9 @@ def test_every_buffer_resumes_exactly(buffer):
     assert_resumes_exactly(f"buffer={buffer} {NEEDED.get(buffer, '')}")
 
 
-@pytest.mark.parametrize(("agent", "buffer"), [("ceer", "graph"), ("r2d2", "sequential"), ("ebu", "episodic")])
+@pytest.mark.parametrize(
+    ("agent", "buffer"), [("ceer", "graph"), ("r2d2", "sequential"), ("ebu", "episodic")]
+)
 def test_a_buffer_that_does_not_fit_is_refused_with_one_that_does(agent, buffer):
     with pytest.raises(HarnessError, match=f"needs .* What fits: .*buffer={buffer}"):
         train(f"agent={agent} buffer=uniform")

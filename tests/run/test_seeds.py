@@ -14,7 +14,7 @@ from harness import HarnessError
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
-PLUGINS = '''
+PLUGINS = """
 import random
 
 import numpy as np
@@ -34,7 +34,7 @@ class Careless(buffers.RingBuffer):
 class Restless(agents.DQN):
     def advance(self, before, after):
         self.state["q"] += 1e-3 * torch.randn_like(self.state["q"])
-'''
+"""
 
 
 class Trouble(harness.Callback):

@@ -1,0 +1,23 @@
+import pytest
+import setups
+
+from harness.envs.players import Players
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_learner_and_the_score_agree_with_a_plain_loop(seed):
+    assert setups.check(seed) > 50
+
+
+def test_a_time_limit_taken_for_termination_would_be_noticed(monkeypatch):
+    step = Players.step
+
+    def careless(self, actions):
+        result = step(self, actions)
+        self._rows.terminated |= self._rows.truncated
+        return result
+
+    monkeypatch.setattr(Players, "step", careless)
+    with pytest.raises(AssertionError):
+        for seed in range(24):
+            setups.check(seed)
