@@ -47,7 +47,6 @@ class Agent(ABC):
     dataset_columns: tuple[str, ...] = ()  # fields that a dataset must hold itself
     burn_in = 0  # steps at the start of a window that are not trained on, if it needs "sequences"
     episodes = 1  # drawn for each update, if it needs "episodes"
-    _advance_every = 0  # of a built-in: the period, in steps, of whatever its `advance` does
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec  # the buffer is built from this, so an agent may add fields to it

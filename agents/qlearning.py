@@ -50,7 +50,7 @@ class QLearning(Agent):
         super().__init__(spec)
         self.actions = Columns(spec.action_space, "Q-learning")
         self.loss, self.max_grad_norm, self.reward_scale = loss, max_grad_norm, reward_scale
-        self.target_every, self.tau, self._advance_every = target_every, tau, target_every
+        self.target_every, self.tau = target_every, tau
         self._noisy = noisy
         self.linear: Layer = functools.partial(NoisyLinear, sigma=noisy_sigma) if noisy else nn.Linear
         features, size = make_encoder(spec, encoder, encoder_kwargs)

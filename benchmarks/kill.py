@@ -34,7 +34,9 @@ def _train(overrides: list[str], run: Path) -> None:
 def torment(overrides: list[str], run: Path, kills: int) -> tuple[int, int]:
     """Returns how many kills landed, and how many of those during a save. Then finishes the run."""
     rng, landed, in_save = random.Random(0), 0, 0
-    partial, log = run / "checkpoints" / ".partial", run / "run.log"
+    several = any(word.startswith("seeds=") for word in overrides)
+    first = run / "seed-0" if several else run
+    partial, log = first / "checkpoints" / ".partial", first / "run.log"
 
     def stamp(path: Path) -> int | None:
         with contextlib.suppress(FileNotFoundError):

@@ -95,4 +95,4 @@ def test_in_a_notebook_an_interrupt_saves_and_the_same_call_goes_on():
     ]
     assert any("<progress" in each.get("data", {}).get("text/html", "") for each in outputs[1])
     assert "Resumed from step 70" in "".join(each.get("text", "") for each in outputs[4])
-    assert outputs[5][0].text == "True True\n"
+    assert "".join(each.text for each in outputs[5]) == "True True\n"

@@ -14,6 +14,8 @@ from harness import params, spaces
 from harness.agents.base import Agent, draws_of
 from harness.agents.blocks.draws import Episodes
 from harness.agents.blocks.networks import Network
+from harness.agents.dqn import DQN
+from harness.agents.qlearning import QLearning
 from harness.agents.qrdqn import QRDQN
 from harness.agents.td3_bc import TD3BC
 from harness.agents.wrappers import OF_THE_DATA, Normalized, Resetting, unwrapped
@@ -124,6 +126,14 @@ def reset_notice(section: Mapping[str, Any], total_updates: int) -> str | None:
             f"young networks. Choose an agent.reset_every that divides the run's {total_updates:,} updates."
         )
     return None
+
+
+def advance_period(agent: Agent) -> int | None:
+    """Its ``advance`` does nothing unless the step count passes a multiple of this."""
+    inner = unwrapped(agent)
+    if type(inner).advance is Agent.advance:
+        return None
+    return inner.target_every if type(inner) in (DQN, QRDQN) and isinstance(inner, QLearning) else 1
 
 
 def name_of(agent: Agent) -> str:

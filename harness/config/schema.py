@@ -28,7 +28,7 @@ class Env:
 class Train:
     batch_size: Count = 64
     gamma: Fraction = 0.99
-    n_step: Count = 1
+    n_step: Annotated[int, Range(1, 1_000_000_000)] = 1
     learning_starts: Natural = 1_000
     every: Count = 4
     updates: Count = 1

@@ -12,9 +12,8 @@ import numpy as np
 import torch
 
 from harness.agents.base import Agent
-from harness.agents.wrappers import unwrapped
 from harness.buffers import Clock
-from harness.compute.agents import export_state, import_state, move
+from harness.compute.agents import advance_period, export_state, import_state, move
 from harness.compute.calls import Learner
 from harness.compute.executor import Backend
 from harness.compute.team import FAULTS, Team
@@ -57,8 +56,7 @@ class Trainer:
         self._advance = [lane.isolated(lane.parts.agent.advance, with_torch=True) for lane in lanes]
         self._listens, self._checked_at = lanes[0].feed.listens, -1
         self._prepares = type(agents[0]).prepare is not Agent.prepare
-        plugin = "agent" in lanes[0].parts.plugins
-        self._advance_every = 1 if plugin else unwrapped(agents[0])._advance_every or self.end + 1
+        self._advance_every = advance_period(agents[0]) or self.end + 1
         # Weights that were trained before act from the first step.
         self._random_until = 0 if config.offline_updates or config.init else config.train.learning_starts
 

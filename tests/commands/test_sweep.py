@@ -86,7 +86,8 @@ def test_a_sweep_says_where_its_jobs_differ_in_tuned_values(cli):
     said = cli("-m experiment=smoke agent=dqn,ceer env=cartpole hydra.sweep.dir=s")[1]
     before = said.partition("Sweep folder")[0]
     assert before.startswith("Warning: the jobs differ in their tuned values")
-    assert "train.n_step=20\n  agent=ceer: none" in before
+    assert "agent=dqn: train.n_step=20 " in before
+    assert "agent=ceer: none" in before
 
 
 def test_an_env_that_exits_fails_only_its_own_job(cli):

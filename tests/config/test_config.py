@@ -33,7 +33,7 @@ def test_a_job_knows_which_tuned_values_are_in_force():
         "agent.epsilon.end": 0.01,
         "train.n_step": 20,
     }
-    assert "agent.loss=squared agent.epsilon.end=0.01 train.n_step=20" in job.remarks[0]
+    assert "train.n_step=20 agent.lr_decay=1.0 agent.loss=squared" in job.remarks[0]
     assert (
         "No tuned values apply. This env has some under: agent=dqn"
         in configure(["env.id=CartPole-v1"]).remarks[0]

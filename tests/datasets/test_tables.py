@@ -123,10 +123,10 @@ def test_whole_numbers_can_be_declared_continuous(declared, high, tmp_path):
 
 
 def test_the_unused_rows_of_a_part_full_buffer_are_left_out(tmp_path):
-    arrays = dict(np.load(saved(tmp_path, dones=np.arange(30) % 10 == 9)))
+    arrays = dict(np.load(saved(tmp_path, dones=np.arange(1500) % 10 == 9)))
     np.savez(
         tmp_path / "part.npz", **{key: np.concatenate([a, np.zeros_like(a)]) for key, a in arrays.items()}
     )
     data = open_dataset(tmp_path / "part.npz")
-    assert len(data) == 30
-    assert "30 rows hold only zeros" in " ".join(data.warnings)
+    assert len(data) == 1500
+    assert "1,500 rows hold only zeros" in " ".join(data.warnings)

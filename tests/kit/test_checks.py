@@ -179,4 +179,4 @@ def test_a_broken_buffer_is_caught(check, cls, message):
 
 
 def test_every_check_has_a_broken_buffer():
-    assert {check for check, *_ in BROKEN} == set(CHECKS)
+    assert {check for check, *_ in BROKEN} == set(CHECKS) - OF_PARTS  # those are in test_parts.py

@@ -67,11 +67,11 @@ def test_a_callback_named_in_config_comes_back_with_resume(cli):
         "    def __init__(self, scale):\n        self.scale = scale\n"
         "    def __call__(self, run):\n        run.log(mine=self.scale * run.step)\n"
     )
-    interrupt("callbacks=[{_target_:mine.py:Scaled,scale:2,every:40}] run_dir=a")
+    interrupt("plugins=mine.py callbacks=[{_target_:mine:Scaled,scale:2,every:40}] run_dir=a")
     assert cli("resume a")[0] == 0
     assert logged("a", "mine") == {40: 80, 80: 160, 120: 240}
     with pytest.raises(HarnessError, match="scale"):
-        train("callbacks=[{_target_:mine.py:Scaled,scael:2}]")
+        train("plugins=mine.py callbacks=[{_target_:mine:Scaled,scael:2}]")
 
 
 def test_each_seed_has_its_own_copy_of_a_callback():

@@ -153,8 +153,10 @@ def test_results_are_never_replaced_by_a_fresh_start():
 
 
 def test_a_signal_during_the_last_evaluation_leaves_the_last_policy(monkeypatch):
+    keep = scoring.Evaluation._keep_if_best  # the first evaluation stays the best, so two policies are scored
+    monkeypatch.setattr(scoring.Evaluation, "_keep_if_best", lambda self, run, _: keep(self, run, -run.step))
     train("eval.every=50 env.id=Spaces-v0 seed=1 run_dir=whole")
-    assert summary(WHOLE)["best_step"] < 120
+    assert summary(WHOLE)["best_step"] == 50
     alone, purposes = scoring.Examiner.alone, []
 
     def stop_in_best(self, run, weights, episodes, purpose):

@@ -106,7 +106,7 @@ def test_a_failed_seed_makes_the_command_fail(cli):
         "import harness\n\nclass One(harness.Callback):\n    every = 50\n"
         "    def __call__(self, run):\n        assert run.config['seed'] != 1\n"
     )
-    code, said = cli(" ".join(tiny("seeds=2 callbacks=[trouble.py:One] run_dir=a")))
+    code, said = cli(" ".join(tiny("seeds=2 plugins=trouble.py callbacks=[trouble:One] run_dir=a")))
     assert (code, summary("a/seed-0")["status"]) == (1, "finished")
     assert "Seed 1: The run failed at step 50" in said
 
@@ -133,7 +133,7 @@ def test_kills_change_nothing_in_a_group():
 def test_each_seed_has_an_ordinary_folder(cli):
     train("seeds=2 run_dir=a")
     assert harness.load_policy("a/seed-1")(np.zeros(4)) in (0, 1)
-    assert json.loads(cli("eval a/seed-1 --episodes 2")[1].splitlines()[-1])["episodes"] == 2
+    assert "2 episodes: mean return" in cli("eval a/seed-1 --episodes 2")[1]
     assert [row["seed"] for row in harness.load_runs("a")] == [0, 1]
     assert cli("resume a/seed-1 steps=150")[0] == 0
     assert [summary(f"a/seed-{k}")["steps"] for k in (0, 1)] == [120, 150]
