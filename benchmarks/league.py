@@ -12,7 +12,28 @@ from pathlib import Path
 from harness.compare import command, evidence, results
 from harness.compare.suite import BUILT_IN
 
-ARMS = ["uniform", "prioritized"]
+# hindsight needs goals and shift images, so neither fits these tasks.
+ARMS = [
+    "uniform",
+    "prioritized",
+    "reservoir",
+    "ere",
+    "relo",
+    "coverage",
+    "surprise",
+    "lap",
+    "pser",
+    "reaper",
+    "combined",
+    "laber",
+    "attentive",
+    "pal",
+    "graph",
+    "episodic",
+    "sequential",
+    "prioritized+ere",
+    "prioritized+reservoir",
+]
 
 
 def main() -> None:

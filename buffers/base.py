@@ -138,8 +138,9 @@ class RingBuffer:
         store.write(stage, n)
         if self._on_add:
             self.added(np.arange(store.end - n, store.end))
-        for index in () if priority is None else self._own_priorities().values():
-            index.set(np.arange(store.end - n, store.end), priority)
+        if priority is not None:
+            for index in self._own_priorities().values():
+                index.set(np.arange(store.end - n, store.end), priority)
 
     def sample(self, n: int, progress: float = 0.0) -> Batch[Array]:
         """Exactly ``n`` transitions, chosen by the strategy. ``progress`` runs from 0 to 1 over training."""

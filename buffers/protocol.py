@@ -37,7 +37,18 @@ class Buffer(Protocol):
     ) -> None:
         """Store one step of every env. The first axis is ``num_envs``."""
 
-    extend = add  # many steps of the only env: the first axis is time
+    def extend(
+        self,
+        obs: Obs,
+        action: ArrayLike,
+        reward: ArrayLike,
+        next_obs: Obs,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        extras: Mapping[str, ArrayLike] | None = None,
+        priority: ArrayLike | None = None,
+    ) -> None:
+        """Store many steps of the only env. The first axis is time."""
 
     def sample(self, n: int, progress: float = 0.0) -> Batch[Array]:
         """Exactly ``n`` real transitions. ``progress`` runs from 0 to 1 over training."""

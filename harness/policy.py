@@ -74,7 +74,7 @@ class Policy:
         """`predict` in numbers: labels go by their places, in the observations too unless ``labelled``."""
         parts = self._batch(obs, labelled)
         count, blank = len(parts[0]), self.memory(len(parts[0]))
-        if memory is not None and np.shape(memory) != np.shape(blank):
+        if memory is not None and (blank is None or np.shape(memory) != blank.shape):
             raise HarnessError(
                 f"memory must be what policy.memory({count}) gives, not of shape {np.shape(memory)}."
             )

@@ -104,6 +104,10 @@ class Registry:
     def forget(self, module: str) -> None:
         self._classes = {key: cls for key, cls in self._classes.items() if cls.__module__ != module}
 
+    def modules(self) -> set[str]:
+        """Those that have registered a class."""
+        return {cls.__module__ for cls in self._classes.values()}
+
     def names(self) -> list[str]:
         return sorted({key.removeprefix(BUILT_IN) for key in (*self._declared, *self._classes)})
 

@@ -52,7 +52,7 @@ def curves(folders: Sequence[Path]) -> list[Row]:
     rows: list[Row] = []
     for run, config in configs.items():
         if not run.metrics:
-            runs._read_metrics(run)
+            runs.read_metrics(run)
         steps: dict[int, Row] = defaultdict(dict)
         for tag, series in run.metrics.items():
             for step, value in zip(series.x.tolist(), series.y.tolist(), strict=True):

@@ -44,7 +44,7 @@ class Table(Store):
         self.ring = Store(spec, short if capacity >= envs else capacity, allocator)
         self.spec, self.num_envs, self.layout, self.allocator = spec, envs, self.ring.layout, allocator
         self.capacity = capacity = capacity - capacity % envs
-        self.size = self.seen = self.resets = self.floor = 0  # `seen` counts rows offered, kept or not
+        self.size = self.seen = self.resets = self.floor = 0
         self.after_write, self._plans = [], {}
 
         columns = self.plan((1,)).table[1:]

@@ -130,10 +130,10 @@ class Joined(Part):
     # A sampler may have its own way with these three, since its index depends on them.
 
     def cut(self, env: int | None = None) -> None:
-        (super() if self._sampler is None else self._sampler).cut(env)
+        (super().cut if self._sampler is None else self._sampler.cut)(env)
 
     def set(self, ids: ArrayLike, **columns: ArrayLike) -> None:
-        (super() if self._sampler is None else self._sampler).set(ids, **columns)
+        (super().set if self._sampler is None else self._sampler.set)(ids, **columns)
 
     def clear(self) -> None:
         for part in self.parts.values():

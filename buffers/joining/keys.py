@@ -46,8 +46,8 @@ def route(parts: Mapping[str, type], values: Mapping[str, Any], prefix: str) -> 
         elif key in takers:
             plain[key] = value
         else:
-            known = {*takers, *(SHARED if joined else ())}
-            raise HarnessError(f"Unknown key '{prefix}{key}'. {suggest(str(key), known, prefix)}")
+            valid = {*takers, *(SHARED if joined else ())}
+            raise HarnessError(f"Unknown key '{prefix}{key}'. {suggest(str(key), valid, prefix)}")
     for label in own if joined else ():
         for key in (key for key in own[label] if key in SHARED):
             raise HarnessError(
@@ -75,7 +75,7 @@ def _store_defaults(parts: Mapping[str, type]) -> dict[str, Any]:
     """A part may restate one. The leftmost that does has its way."""
     usual = params.defaults(RingBuffer)
     found = dict(usual)
-    for cls in reversed(parts.values()):
+    for cls in reversed([*parts.values()]):
         found |= {key: value for key, value in params.defaults(cls).items() if usual.get(key, value) != value}
     return found
 

@@ -57,6 +57,8 @@ def segments(ring: Array, first: int, end: int) -> list[Array]:
 
 
 class Store:
+    seen: int  # under a remover: the rows offered so far, kept or not
+
     def __init__(self, spec: Spec, capacity: int, allocator: Allocator) -> None:
         if capacity < spec.num_envs:
             raise HarnessError(

@@ -18,7 +18,9 @@ from harness.compare.workers import Block
 from harness.compute import compiler
 from harness.config.compose import accepted_keys, configure
 from harness.config.schema import Config, class_name, flatten
+from harness.envs.make import registration
 from harness.errors import HarnessError, Unsupported, suggest
+from harness.registry import AGENTS, BUFFERS
 from harness.runs.fingerprint import user_code
 from harness.training.build import build
 
@@ -74,7 +76,8 @@ class Cell:
         config = {
             key: value for key, value in params.plain(self.config).items() if key not in ("seed", "plugins")
         }
-        name = f"{slug(self.task.name)}-{_digest([config, self.lines(setting), self.code, __version__])}"
+        basis = [config, self.lines(setting), self.code, registration(self.config.env), __version__]
+        name = f"{slug(self.task.name)}-{_digest(basis)}"
         folder = out / ("tuning" if index is None else "runs") / slug(self.arm.name) / name / f"from-{first}"
         return Block(tuple(lines.values()), self.optional, first, seeds, folder)
 
@@ -157,7 +160,9 @@ def _cell(suite: Suite, task: Task, arm: Arm, own: Overrides, baseline: Cell | N
     )
     _check_task(cell, baseline)
     with tempfile.TemporaryDirectory() as scratch:
-        cell.code = user_code(cell.config, build(cell.config, Path(scratch)))
+        # Editing one arm's plugin must not discard the runs of the others.
+        of_arms = set() if config.callbacks else AGENTS.modules() | BUFFERS.modules()
+        cell.code = user_code(cell.config, build(cell.config, Path(scratch)), of_arms)
     return cell
 
 

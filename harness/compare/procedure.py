@@ -91,7 +91,7 @@ class Procedure:
         """A task with no scores of its own takes the extremes of the first runs, and keeps them."""
         for task in self.plan.cells[self.baseline].keys() - self.scales.keys():
             found = [run for own in runs.values() for run in own.get(task, []) if not run.failed]
-            seen = np.concatenate([run.metrics["eval/return"].y for run in found] or [[]])
+            seen = np.concatenate([run.metrics["eval/return"].y for run in found] or [np.empty(0)])
             if len(seen):
                 self.scales[task] = (float(seen.min()), float(seen.max() if np.ptp(seen) else seen.max() + 1))
 

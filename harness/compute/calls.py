@@ -48,7 +48,7 @@ class _Calls:
             if self._nested
             else [batch.obs, batch.next_obs]
         )
-        arrays += (batch.action, batch.reward, batch.discount, batch.weight, *batch.extras.values())
+        arrays += [batch.action, batch.reward, batch.discount, batch.weight, *batch.extras.values()]
         return arrays if batch.mask is None else [*arrays, batch.mask]
 
     def _batch(self, each: Iterator[Tensor], extras: Sequence[str]) -> Batch:
@@ -60,7 +60,8 @@ class _Calls:
 
     @staticmethod
     def _context(draw: Draw, progress: Tensor) -> Context:
-        return Context(*(functools.partial(draw, kind) for kind in ("random", "standard_normal")), progress)
+        uniform, normal = (functools.partial(draw, kind) for kind in ("random", "standard_normal"))
+        return Context(uniform, normal, progress)
 
 
 class Actor(_Calls):

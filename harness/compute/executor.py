@@ -30,13 +30,14 @@ class Backend:
     device: str = "cpu"
     compile: bool = False
     strict: bool = False  # a function that cannot be compiled is an error
+    vetted: bool = False  # the agent is a built-in, whose functions are known to be pure
     compiling: Callable[[str], AbstractContextManager[object]] = contextlib.nullcontext
     uncompiled: set[str] = field(default_factory=set)  # functions that could not be compiled
     compiled: dict[Static, str] = field(default_factory=dict)  # and those that were, with their names
 
     def check_pure(self) -> None:
         """Refuse to go on with compiled code that is not what its function would do now."""
-        for call, name in self.compiled.items():
+        for call, name in () if self.vetted else self.compiled.items():
             if call.is_stale():
                 raise HarnessError(
                     f"The agent's {name} depends on something that has changed since it was compiled, such "
@@ -66,7 +67,7 @@ def prepare(
     if backend.compile:
         try:
             with backend.compiling(name):
-                call = Static(functions, team, rngs, example, backend.device)
+                call = Static(functions, team, rngs, example, backend.device, backend.vetted)
         except CannotCompile as error:
             if backend.strict:
                 raise HarnessError(f"Cannot compile {name}: {error}. Use compile=auto or false.") from error

@@ -49,6 +49,7 @@ class Static:
         rngs: Sequence[np.random.Generator],
         example: Arrays,
         device: str,
+        vetted: bool,
     ) -> None:
         self._functions, self._team = functions, team
         inputs = [torch.from_numpy(np.array(array, order="C")) for array in (np.float32(0), *example)]
@@ -64,7 +65,7 @@ class Static:
         with torch.no_grad(), torch.random.fork_rng([]):
             new, results = functions[team.live[0]](watched, list(self._given), note_draw)
         self._keys, self._changed, self._count = sorted(watched.read | set(new)), list(new), len(inputs)
-        self._signature = self._common_signature()
+        self._signature = self._signature_of(team.live[0]) if vetted else self._common_signature()
 
         def rows(tensor: Tensor) -> Tensor:
             return tensor.cpu().expand(len(team), *tensor.shape).clone(memory_format=torch.contiguous_format)
@@ -75,7 +76,7 @@ class Static:
         arguments = [staged[0], *(tensor if team.stacked else tensor[0] for tensor in staged[1:])]
         held = [team.state[key] for key in self._keys]
         if device == "cuda":
-            self._run = cuda.capture(self._in_place, held, arguments, len(results))
+            self._run: Callable[[], object] = cuda.capture(self._in_place, held, arguments, len(results))
         else:
             tensors = [*held, *arguments]
             native = compiler.load([self._signature, len(team)], self._in_place, tensors)

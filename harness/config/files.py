@@ -29,7 +29,7 @@ class Preset(NamedTuple):
 def read(file: Path) -> Preset:
     try:
         content = file.read_bytes()
-        tree = OmegaConf.to_container(OmegaConf.load(io.BytesIO(content)))  # type: ignore[arg-type]
+        tree = OmegaConf.to_container(OmegaConf.load(io.BytesIO(content)))
     except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
         raise HarnessError(f"Cannot read {file}{_fault(error)}") from error
     if not isinstance(tree, dict):

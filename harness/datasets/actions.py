@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
@@ -72,7 +73,7 @@ def infer(column: Column, wanted: Declared) -> Space | None:
     countable = column.whole and (high - start < MOST_CATEGORIES).all()
     usual = countable and (column.dtype.kind != "f" or low.min() >= 0)
     if not (usual if wanted.discrete is None else wanted.discrete):
-        real = np.float32 if column.single_precision else np.float64
+        real: Any = np.float32 if column.single_precision else np.float64
         ends = _given_bounds(wanted.bounds, low, high) if wanted.bounds else _round_bounds(low, high)
         floor, ceiling = (np.broadcast_to(end, low.shape).reshape(shape).astype(real) for end in ends)
         return Box(floor, ceiling, shape, real)

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
@@ -64,7 +65,8 @@ class Dataset:
         self._check_labels(files)
         self._columns[REWARD] = checks.Column(REWARD, None)
         for name, column in source.column_names(self.fields).items():
-            space = Box(0, 1, column.shape, column.dtype)  # only an action's bounds are checked
+            dtype: Any = column.dtype
+            space = Box(0, 1, column.shape, dtype)  # only an action's bounds are checked
             self._columns["extras", name] = checks.Column(("extras", name), space, f"the column '{name}'")
         self._survey(infer_obs=observation_space is None)
 

@@ -261,7 +261,7 @@ def _arrow_arrays(name: str, field: pa.Field, values: pa.Array, space: Space | N
     if field.type.num_fields and not hasattr(field.type, "value_type"):
         found: dict[str, Array] = {}
         for number, inner in enumerate(field.type):
-            key = number if isinstance(space, Tuple) else inner.name
+            key: Any = number if isinstance(space, Tuple) else inner.name
             part = space[key] if isinstance(space, Dict | Tuple) else None
             found |= _arrow_arrays(source.nested_name((name, key)), inner, values.field(number), part)
         return found

@@ -65,7 +65,7 @@ def _side_by_side(path: Path | str, arrays: dict[str, np.ndarray], roles: Mappin
             f"{path}: '{roles['reward']}' has shape {shape}, and no next observations show which axis is "
             "time. Save one row for each transition, with each episode's rows together."
         )
-    rows, lanes = np.indices(shape)
+    rows, lanes = map(np.asarray, np.indices(shape))
     arrays = arrays | {"?lane": lanes if follows[0] > follows[1] else rows, "?row": rows}
     flat = {
         name: (np.swapaxes(array, 0, 1) if follows[0] > follows[1] else array).reshape(-1, *array.shape[2:])

@@ -69,7 +69,8 @@ def open_table(path: Path, layout: str, fields: keys.FieldNames, choices: bool) 
             f"{path} is a table, so dataset.fields must name its columns, as in "
             "dataset.fields={obs:[stock,price],action:order,reward:profit,episode:store_id}."
         )
-    given = {_ROLES.get(_fold(ours), str(ours)): theirs for ours, theirs in dict(fields or {}).items()}
+    columns = fields if isinstance(fields, Mapping) else {}
+    given = {_ROLES.get(_fold(ours), str(ours)): theirs for ours, theirs in columns.items()}
     named = {_fold(name) for name in _named(given)}
     with source.reading(path):
         if layout == "parquet":

@@ -60,7 +60,7 @@ class EnvGroup:
         if model:
             self._engine = Native(model, config, rows, each, judging)
         elif config.workers:
-            self._engine = Workers(config, rows, each)  # type: ignore[assignment]
+            self._engine = Workers(config, rows, each)
         else:
             self._engine = Players(config, rows, each, judging)
 

@@ -55,7 +55,7 @@ def _uniform(words: Array, row: int, low: float, high: float) -> float:
 
 
 @helper
-def _next_seed(words: Array, row: int) -> int:
+def _next_seed(words: Array, row: int) -> np.int64:
     """``integers(2**30)``, which uses half a word at a time."""
     if words[row, HAS_SPARE]:
         words[row, HAS_SPARE] = 0

@@ -96,7 +96,7 @@ def normalizers(env: gym.Env) -> list[wrappers.NormalizeObservation]:
 
 
 def statistics(env: gym.Env) -> dict[str, np.ndarray]:
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for i, layer in enumerate(normalizers(env)):
         values = {**vars(layer.obs_rms), "epsilon": layer.epsilon}
         found |= {f"env/normalize/{i}/{name}": np.array(value) for name, value in values.items()}

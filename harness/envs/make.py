@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import inspect
 import io
@@ -31,7 +32,7 @@ _SUITES = (
     (r"Fetch|Hand|PointMaze|AntMaze|Adroit|FrankaKitchen", "gymnasium_robotics", "robotics"),
 )
 # Code that is known to keep to its own generator, and that a user does not edit.
-_STOCK = ("gymnasium.", "ale_py.", "minatar.", "harness.envs.")
+_STOCK = ("gymnasium.", "ale_py.", "minatar.", "harness.envs.", "harness.compare.")
 _REMEMBERING = (
     gym.wrappers.FrameStackObservation,
     gym.wrappers.DelayObservation,
@@ -96,6 +97,13 @@ def creator(config: Env) -> Callable[..., object]:
 
 def registered_limit(config: Env) -> int | None:
     return None if config.id in _functions else _find(str(config.id)).max_episode_steps
+
+
+def registration(config: Env) -> str:
+    """What ``gymnasium.register`` was told, in a form that is the same in every process."""
+    spec = None if config.id in _functions else _find(str(config.id))
+    told = spec and (spec.kwargs, spec.max_episode_steps, spec.additional_wrappers)
+    return re.sub(r" at 0x\w+", "", repr(told))
 
 
 def is_stock(env: gym.Env) -> bool:
@@ -206,11 +214,16 @@ def _checked(env: object, what: str) -> gym.Env:
     return env
 
 
+@functools.lru_cache(16)  # evaluation makes many envs
+def _signature(cls: type) -> inspect.Signature:
+    return inspect.signature(cls)
+
+
 def check_call(
     function: Callable[..., object], kwargs: dict[str, Any], what: str, *args: object
 ) -> dict[str, Any]:
     """The arguments as the function wants them. A mistyped one is told apart from a TypeError inside it."""
-    signature = inspect.signature(function)
+    signature = _signature(function) if isinstance(function, type) else inspect.signature(function)
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:

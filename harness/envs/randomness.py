@@ -60,8 +60,8 @@ class GlobalRandom:
     def _swap(self, *_: object) -> None:
         self._python, _FIELDS.raw = _FIELDS.raw, self._python
         self._spare, _PYTHON.gauss_next = _PYTHON.gauss_next, self._spare
-        other = np.random.get_bit_generator()
-        np.random.set_bit_generator(self._numpy)
+        other = np.random.get_bit_generator()  # type: ignore[attr-defined]
+        np.random.set_bit_generator(self._numpy)  # type: ignore[attr-defined]
         self._numpy = other  # type: ignore[assignment]
 
     __enter__ = __exit__ = _swap

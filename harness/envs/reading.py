@@ -99,7 +99,7 @@ class Observations:
 
     def faults(self, arrays: Sequence[np.ndarray]) -> dict[int, HarnessError]:
         """For each row that is not finite, or lies outside a discrete space, what is wrong with it."""
-        found = {}
+        found: dict[int, HarnessError] = {}
         for i in self._floats:
             if b"\0" in (good := np.isfinite(arrays[i])).tobytes():  # four times as fast as `all`
                 found |= self._describe(i, arrays[i], good, f"is NaN or infinite in {arrays[i].dtype}")

@@ -131,6 +131,5 @@ def context(seed: int, **others: Any) -> Context:
 
 def map_batch(function: Any, batch: Batch) -> Batch:
     columns = {name: getattr(batch, name) for name in Batch.__slots__}
-    return Batch(
-        **{name: None if part is None else tree_map(function, part) for name, part in columns.items()}
-    )
+    columns |= {name: tree_map(function, part) for name, part in columns.items() if part is not None}
+    return Batch(**columns)

@@ -48,7 +48,7 @@ class Cue(gym.Env):
         return np.array([cue, self._time / max(self._idle, 2), self._miss], np.float32)
 
 
-gym.register("HarnessCue-v0", Cue)
+gym.register("HarnessCue-v0", f"{__name__}:Cue")
 
 
 def write_dataset(path: Path, env: Cue, skill: float, episodes: int = 500) -> Path:

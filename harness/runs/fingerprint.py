@@ -10,7 +10,7 @@ import platform
 import site
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,30 +48,28 @@ def setting(config: Config, backend: Backend) -> dict[str, Any]:
     }
 
 
-def user_code(config: Config, parts: Parts) -> dict[str, str]:
+def user_code(config: Config, parts: Parts, unused: Collection[str] = ()) -> dict[str, str]:
     """A digest of each file that defines a part of the run, and of the modules imported from beside it.
 
-    Of an installed package, only the defining files count.
+    Of an installed package, only the defining files count. The plugins in ``unused`` count only if they
+    define a part.
     """
     named = [
         plugins.module_name(Path(name).stem if plugins.is_file(name) else name) for name in config.plugins
     ]
-    files = {
-        name: Path(file) for name, module in list(sys.modules.items()) if (file := _source(name, module))
-    }
-    roots = {files[name] for name in (*named, *parts.modules) if name in files}
+    wanted = (*(set(named) - set(unused)), *parts.modules)
+    roots = {Path(source) for name in wanted if (source := _source(name, sys.modules.get(name)))}
     found = {root.name: root for root in roots}
     for folder in {root.parent for root in roots if not str(root).startswith(_INSTALLED)}:
         while (folder / "__init__.py").is_file():
             folder = folder.parent
-        for name, file in files.items():
+        for name, module in list(sys.modules.items()):
+            source = _source(name, module)
             # The script that started the run is a part of it only if it defines one.
-            if (
-                not str(file).startswith(_INSTALLED)
-                and folder in file.parents
-                and not name.endswith("main__")
-            ):
-                found[file.name if file in roots else file.relative_to(folder).as_posix()] = file
+            if source and not source.startswith(_INSTALLED) and not name.endswith("main__"):
+                file = Path(source)
+                if folder in file.parents:
+                    found[file.name if file in roots else file.relative_to(folder).as_posix()] = file
     return {
         name: hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
         for name, file in sorted(found.items())

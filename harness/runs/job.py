@@ -123,6 +123,7 @@ def _prepare(
     check_memory(config, lanes[0].parts)
     lanes += [Lane(member.config, shared, alone=False) for member in members[1:]]
     backend = choose_backend(config, lanes[0].parts.agent, wanted[0].summary.get("compile"))
+    backend.vetted = "agent" not in lanes[0].parts.plugins
     trainer = stack.enter_context(contextlib.closing(Trainer(lanes, backend)))
 
     @contextlib.contextmanager
@@ -208,7 +209,7 @@ def _summary_of_all(members: list[Member]) -> dict[str, Any]:
     runs = [member.summary for member in members]
     found = {run.get("status") for run in runs}
     status = "finished" if found == {"finished"} else "failed" if "failed" in found else "interrupted"
-    scores = [run.get("final_return") for run in runs]
+    scores: list[Any] = [run.get("final_return") for run in runs]
     mean = statistics.fmean(scores) if status == "finished" and None not in scores else None
     errors = [f"seed {m.config.seed}: {m.summary['error']}" for m in members if m.summary.get("error")]
     return {"status": status, "final_return": mean, "error": "\n".join(errors) or None, "runs": runs}

@@ -6,7 +6,7 @@ import logging
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from harness import spaces
 from harness.agents.base import Agent
@@ -111,7 +111,8 @@ def _agent(config: Config, spec: Spec) -> Agent:
     try:
         return build_agent(config.agent, spec, stream_seed(config, "weights"))
     except Unsupported as error:
-        kind = "discrete" if isinstance(spec.action_space, spaces.DISCRETE) else "continuous"
+        discrete = isinstance(spec.action_space, spaces.DISCRETE)
+        kind: Literal["discrete", "continuous"] = "discrete" if discrete else "continuous"
         fitting = presets.agents_for(kind)
         hint = "" if config.agent["name"] in fitting else f" Agents for {kind} actions: {', '.join(fitting)}."
         raise Unsupported(

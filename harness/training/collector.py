@@ -62,7 +62,7 @@ class Collector:
         found = {
             k: self._annotate[k](action[self.rows(k)], self._lanes[k].rngs["loop"]) for k in self._team.live
         }
-        filler = next(iter(found.values()), {})
+        filler: dict[str, np.ndarray] = next(iter(found.values()), {})
         if len(self._lanes) == 1:
             return filler
         return {

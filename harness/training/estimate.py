@@ -115,14 +115,11 @@ def estimate(policy: Policy, data: Dataset, gamma: float, held_out: np.ndarray |
     logged, (chosen, next_chosen) = logs.steps.action, choices(policy, logs)
     unseen = None if held_out is None or not held_out[logs.numbers].any() else held_out[logs.numbers]
     features, states = _observations(data.observation_space, logs)
-    steps = fitted_q.Steps(
-        *np.split(features, 2),
-        *(_coded(space, actions, logged) for actions in (logged, chosen, next_chosen)),
-        logs.steps.reward.astype(np.float64),
-        gamma * ~logs.steps.terminated,
-        logs.starts,
-        *_groups(logs.lengths, unseen),
-    )
+    obs, next_obs = np.split(features, 2)
+    taken, now, later = (_coded(space, actions, logged) for actions in (logged, chosen, next_chosen))
+    reward, discount = logs.steps.reward.astype(np.float64), gamma * ~logs.steps.terminated
+    groups = _groups(logs.lengths, unseen)
+    steps = fitted_q.Steps(obs, next_obs, taken, now, later, reward, discount, logs.starts, *groups)
     never, not_nearby = _strays(steps)
     closeness = agreement(space, logged, chosen) | {"unsupported": not_nearby}
     found = Estimate(float(returns.mean()), closeness, notes=_notes(policy, data, logs, held_out))

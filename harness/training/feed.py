@@ -33,7 +33,8 @@ class _Source:
     """One buffer, with the ids of its last draw."""
 
     def __init__(self, buffer: Buffer, draws: Draws) -> None:
-        self.buffer, self.diagnostics, self.ids = buffer, Diagnostics(buffer), np.empty(0, np.int64)
+        self.buffer, self.diagnostics = buffer, Diagnostics(buffer)
+        self.ids: np.ndarray = np.empty(0, np.int64)
         self.sample: Callable[[int, float], Batch]
         match draws:
             case Windows():
@@ -127,7 +128,7 @@ class Feed:
         for source in self._asked:
             ids = source.ids
             if self._rows is None:
-                own = errors[first : first + len(ids)]
+                own: np.ndarray = errors[first : first + len(ids)]
                 source.buffer.update_priorities(ids, own if own.ndim == 1 else own[:, : ids.shape[1]])
             else:
                 episode, step = self._rows

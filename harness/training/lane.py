@@ -17,7 +17,8 @@ from harness.training.build import Shared, build
 from harness.training.feed import Feed
 from harness.training.streams import OwnGlobals, stream
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass(slots=True)

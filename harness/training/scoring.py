@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from harness.training.evaluation import Evaluator, Scores, averages
 from harness.training.loop import Trainer
 
 Weights = dict[str, np.ndarray]
+_SAVE_EVERY = 5  # seconds at least between two writes of the best policy, but for checkpoints and the end
 
 
 class Examiner:
@@ -80,17 +83,22 @@ class Evaluation(Callback):
         self._examiner, self.every, self._path = examiner, every, best_policy
         self._best: dict[str, float] | None = None  # its return and step
         self._weights: Weights = {}
+        self._unsaved: Run | None = None  # whose best policy is newer than the file
+        self._saved_at = -math.inf
 
     def start(self, run: Run) -> None:
         if self._best:
             self._weights = run._trainer.statistics(run._number) | self._weights
-            self._save(run)
+            self._unsaved = run
+            self._flush()
 
     def __call__(self, run: Run) -> None:
         with run._untimed():
             row = self._row(run, self._examiner.periodic(run))
             run.log(row)
             self._keep_if_best(run, row["eval/return"])
+            if time.monotonic() - self._saved_at > _SAVE_EVERY:
+                self._flush()
 
     def finish(self, run: Run) -> None:
         settings, last = run._lane.config.eval, run._weights()
@@ -107,6 +115,7 @@ class Evaluation(Callback):
             episodes = settings.final_episodes or settings.episodes
             final = score(last, episodes, "final")
             best = final if self._best["step"] == run.step else score(self._weights, episodes, "final")
+            self._flush()
         run.log(final)
         run._results |= {f"final_{name[5:]}": value for name, value in final.items() if name != "eval/length"}
         run._results |= {"best_return": best["eval/return"], "best_step": self._best["step"]}
@@ -123,12 +132,15 @@ class Evaluation(Callback):
     def _keep_if_best(self, run: Run, score: float) -> None:
         if self._best is None or score >= self._best["return"]:
             self._best, self._weights = {"return": score, "step": run.step}, run._weights()
-            self._save(run)
+            self._unsaved = run
 
-    def _save(self, run: Run) -> None:
-        policy.save(self._path, run._lane.config.agent, run._lane.parts.spec, self._weights)
+    def _flush(self) -> None:
+        if run := self._unsaved:
+            policy.save(self._path, run._lane.config.agent, run._lane.parts.spec, self._weights)
+            self._unsaved, self._saved_at = None, time.monotonic()
 
     def state(self) -> dict[str, Any]:
+        self._flush()
         return {"best": self._best} | {f"best/{key}": array for key, array in self._weights.items()}
 
     def restore(self, state: Mapping[str, Any]) -> None:

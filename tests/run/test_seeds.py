@@ -1,6 +1,5 @@
 """Several seeds in one process."""
 
-import json
 import shutil
 from pathlib import Path
 

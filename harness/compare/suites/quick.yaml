@@ -16,6 +16,10 @@ common:
   eval: {episodes: 5}
   checkpoint: {every: 0}
 
+buffers:
+  ere: {buffer.min_window: 32}  # one batch. Its default is larger than these buffers
+  graph: {buffer.reverse_sweep: 0.5}  # without it, DQN gets uniform draws
+
 tasks:
   # Schaul et al. 2016. Behaviour is random and updates are few, so all depends on replaying the right rows.
   chain:
