@@ -13,27 +13,11 @@ from harness.compare import command, evidence, results
 from harness.compare.suite import BUILT_IN
 
 # hindsight needs goals and shift images, so neither fits these tasks.
-ARMS = [
-    "uniform",
-    "prioritized",
-    "reservoir",
-    "ere",
-    "relo",
-    "coverage",
-    "surprise",
-    "lap",
-    "pser",
-    "reaper",
-    "combined",
-    "laber",
-    "attentive",
-    "pal",
-    "graph",
-    "episodic",
-    "sequential",
-    "prioritized+ere",
-    "prioritized+reservoir",
-]
+ARMS = (
+    *("uniform", "prioritized", "reservoir", "ere", "relo", "coverage", "surprise", "lap", "pser", "reaper"),
+    *("combined", "laber", "attentive", "pal", "graph", "episodic", "sequential"),
+    *("prioritized+ere", "prioritized+reservoir"),
+)
 
 
 def main() -> None:
