@@ -9,7 +9,7 @@ import types
 import typing
 from collections import abc
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple, cast
+from typing import Annotated, Any, Literal, NamedTuple
 
 from harness.errors import HarnessError, suggest
 
@@ -159,11 +159,8 @@ def _convert(value: Any, kind: Any, key: str) -> Any:
 def _scalar(value: Any, kind: Any) -> object:
     if kind in (int, float, numbers.Real):
         name = "a whole number" if kind is int else "a finite number"
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, numbers.Real)
-            or not abs(cast(float, value)) < 1e300
-        ):
+        real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if not real or not abs(value) < 1e300:
             raise _Mismatch(name)
         whole = float(value).is_integer()
         if kind is int and not whole:

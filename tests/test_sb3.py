@@ -41,7 +41,10 @@ def test_it_gives_the_rows_of_the_librarys_own_buffer(algorithm, env_id, n_steps
     assert isinstance(theirs, buffers.NStepReplayBuffer) == (n_steps > 1)
 
     def rows(buffer):
-        columns = [each.numpy().reshape(3000, -1) for each in buffer.sample(3000) if each is not None]
+        batch = buffer.sample(3000)
+        if n_steps > 1:  # a target uses only this product
+            batch = batch._replace(discounts=batch.discounts * (1 - batch.dones))
+        columns = [each.numpy().reshape(3000, -1) for each in batch if each is not None]
         return np.unique(np.hstack(columns).round(4), axis=0)
 
     assert [(each.shape, each.dtype) for each in ours.sample(4)[:5]] == [
