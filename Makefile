@@ -3,14 +3,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet -c constraints.txt
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: train test lint bench gpu
+.PHONY: train test test-all lint bench gpu
 
 train: .venv/.core
 	$(BIN)/python -m harness $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: .venv/.dev
+	$(PYTEST) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
