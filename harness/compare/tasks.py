@@ -94,6 +94,7 @@ class Maze(_Task):
         self.noisy, self.noise = {tuple(cell) for cell in noisy}, noise
         self.home, self.habit, self.switch, self.cue = tuple(home), habit, switch, cue
         self.cell, self.phase, self.trained = self.home, 0, 0
+        self.owed: dict[object, float] = {}
 
     def _begin(self) -> np.ndarray:
         self.phase = int(not self.cue if self.testing else self.trained >= self.switch)
@@ -109,6 +110,7 @@ class Maze(_Task):
         return _ones(self.cell[0], _SIDE + self.cell[1], 2 * _SIDE + self.cue * self.phase)
 
     def step(self, action: np.int64) -> Step:
+        move = (self.cell, int(action))
         row, column = self.cell[0] + _MOVES[action][0], self.cell[1] + _MOVES[action][1]
         if 0 <= row < _SIDE and 0 <= column < _SIDE:
             self.cell = (row, column)
@@ -117,8 +119,15 @@ class Maze(_Task):
         if not self.testing:
             self.trained += 1
             if self.cell in self.noisy:
-                reward += self.noise * self.np_random.standard_normal()
+                reward += self._noise(move)
         return self._obs(), reward, arrived, False, {}
+
+    def _noise(self, move: object) -> float:
+        """Every second draw for a move undoes the one before, so no seed's data are lucky on average."""
+        if move in self.owed:
+            return -self.owed.pop(move)
+        self.owed[move] = self.noise * self.np_random.standard_normal()
+        return self.owed[move]
 
 
 class Pole(_Task):

@@ -34,7 +34,6 @@ tasks:
     scores: [0.260, 1]
     env.id: harness.compare.tasks:harness/Maze-v0
     env.kwargs: {noisy: [[3, 4], [4, 3], [4, 4]], noise: 2.0}
-    agent.lr: 0.002
 
   # Isele and Cosgun 2018. The second task fills the buffer seven times over, and the first is tested.
   forgetting:
@@ -48,6 +47,7 @@ tasks:
     scores: [0.260, 1]
     env.id: harness.compare.tasks:harness/Maze-v0
     env.kwargs: {later_goal: [3, 3], switch: 400}
+    agent: {target_every: 16, epsilon: {end: 1.0}}  # random behaviour, so that finding the goal is no obstacle
 
   # de Bruin et al. 2018. Nearly every episode starts beside the goal, and crowds out the rest of the room.
   small:
