@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import quirks  # noqa: F401 (registers its envs)
-from training import train
+from training import slow, train
 
 import harness
 from harness.config import presets
@@ -26,7 +26,7 @@ EXTRA = {
 }
 
 
-@pytest.mark.parametrize("agent", presets.files("agent"))
+@pytest.mark.parametrize("agent", slow(presets.files("agent"), "ceer", "ebu", "rlpd", "td3_bc", "bc"))
 def test_every_agent_runs_under_onnxruntime(agent, cli):
     train(f"agent={agent} {EXTRA.get(agent, '')} steps=56 run_dir=a")
     code, said = cli("export a --out policy.onnx")

@@ -41,6 +41,11 @@ def tiny(line=""):
     return [f"{key}={value}" for key, value in (TINY | given).items()]
 
 
+def slow(cases, *chosen):
+    """The cases, with those that start with one of ``chosen`` left to `make test-all`."""
+    return [pytest.param(case, marks=[pytest.mark.slow] * case.startswith(chosen)) for case in cases]
+
+
 def train(line=""):
     return harness.train(tiny(line))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from training import slow
 
 from harness.agents import DQN, Update, register
 from harness.config import presets
@@ -18,8 +19,11 @@ SMALL = {"agent.hidden": "[8]", "train.every": "4"}
 QUICK = agent_checks.shapes, agent_checks.purity, agent_checks.greedy_evaluation
 
 
-@pytest.mark.parametrize(("name", "about"), presets.about("agent").items(), ids=lambda value: str(value)[:8])
-def test_built_in_agents_pass_with_every_option_on(name, about, tmp_path):
+@pytest.mark.parametrize(
+    "name", slow(presets.about("agent"), "per", "ceer", "qrdqn", "ebu", "bc", "cql", "td3_bc", "rlpd")
+)
+def test_built_in_agents_pass_with_every_option_on(name, tmp_path):
+    about = presets.about("agent")[name]
     continuous = about["actions"] == "continuous" or name == "iql"
     typed = SMALL | {"agent.normalize": "true", "agent.reset_every": "6"}
     if about["actions"] != "both":

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from training import contents, signal_at, summary, tiny, train
+from training import contents, signal_at, slow, summary, tiny, train
 
 import harness
 from harness.commands.sweep_plan import job_name
@@ -107,11 +107,15 @@ def only_loopback():
 
 @pytest.mark.parametrize(
     "launcher",
-    [
-        "joblib hydra.launcher.n_jobs=2",
-        "submitit_local",
-        "ray +hydra.launcher.ray.init._node_ip_address=127.0.0.1 +hydra.launcher.ray.init.num_cpus=1",
-    ],
+    slow(
+        [
+            "joblib hydra.launcher.n_jobs=2",
+            "submitit_local",
+            "ray +hydra.launcher.ray.init._node_ip_address=127.0.0.1 +hydra.launcher.ray.init.num_cpus=1",
+        ],
+        "submitit",
+        "ray",
+    ),
     ids=lambda line: line.split()[0],
 )
 def test_each_launcher_finds_the_plugin_and_gives_the_same_weights(launcher, workdir):

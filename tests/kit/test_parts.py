@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from training import slow
 
 from harness.buffers import Part, Selection
 from harness.kit import CHECKS, run_check
@@ -10,10 +11,9 @@ OWN_CHECK = {"priorities": "lap pser reaper relo", "refine": "ere combined laber
 OWN_CHECK |= {"transform": "pal shift", "victims": "reservoir surprise coverage"}
 
 
-@pytest.mark.parametrize(
-    ("name", "own"), [(name, check) for check, names in OWN_CHECK.items() for name in names.split()]
-)
-def test_built_ins_pass(name, own):
+@pytest.mark.parametrize("name", slow(" ".join(OWN_CHECK.values()).split(), "shift", "pser", "reaper"))
+def test_built_ins_pass(name):
+    [own] = [check for check, names in OWN_CHECK.items() if name in names.split()]
     passed = [check for check in CHECKS if run_check(check, name) is None]
     assert {own, "joins", "n_step", "frame_stacks", "save_and_load"} <= set(passed)
 

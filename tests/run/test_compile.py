@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from training import interrupt, summary, train, trainer_for, without_inductor
+from training import interrupt, slow, summary, train, trainer_for, without_inductor
 
 from benchmarks.kill import outcome
 from harness import HarnessError, load_policy
@@ -42,15 +42,16 @@ def assert_agree(line):
     assert max((states[1][-1][key] - first[key]).abs().max() for key in first if f"{key}.m" in first) > 1e-4
 
 
-@pytest.mark.parametrize("agent", presets.files("agent"))
+@pytest.mark.parametrize("agent", slow(presets.files("agent"), "per", "qrdqn", "rlpd", "td3_bc", "cql", "bc"))
 def test_every_agent_traces_for_several_seeds_and_agrees_with_eager(agent):
     with without_inductor():
         assert_agree(f"agent={agent} seeds=2 {SMALL.get(agent, '')}")
 
 
 @needs_compiler
-def test_native_code_for_several_seeds_agrees_with_eager():
-    assert_agree("agent=sac seeds=2 agent.hidden=[64] train.batch_size=128")
+@pytest.mark.parametrize("agent", slow(["dqn", "sac"], "sac"))
+def test_native_code_for_several_seeds_agrees_with_eager(agent):
+    assert_agree(f"agent={agent} seeds=2 agent.hidden=[64] train.batch_size=128")
 
 
 @needs_compiler
