@@ -14,10 +14,10 @@ def written(values: Mapping[str, object]) -> str:
     return " ".join(f"{key}={literal(value, key)}" for key, value in values.items())
 
 
-def about_tuning(plan: Plan, tuned: Mapping[str, object]) -> str:
+def about_tuning(config: Config, plan: Plan, tuned: Mapping[str, object]) -> str:
     if tuned:
         return f"Tuned values ({plan.choices['tuned']}; tuned=none leaves them out): {written(tuned)}"
-    others = "" if plan.choices.get("tuned") else ", ".join(plan.tuned_elsewhere)
+    others = "" if plan.choices.get("tuned") or config.env.id is None else ", ".join(plan.tuned_elsewhere)
     return "No tuned values apply." + (f" This env has some under: {others}." if others else "")
 
 

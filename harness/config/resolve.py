@@ -79,7 +79,7 @@ def resolve(raw: dict[str, Any], plan: Plan, overrides: list[str], sweep_keys: C
     final = flatten(params.plain(config))
     tuned = {key: final[key] for key in plan.tuned() if key in final and _head(key) not in restated}
     kept = _reproducing(overrides, dropped)
-    return Job(config, kept, notices, remarks=[about_tuning(plan, tuned)], tuned=tuned)
+    return Job(config, kept, notices, remarks=[about_tuning(config, plan, tuned)], tuned=tuned)
 
 
 def _reproducing(overrides: Iterable[str], dropped: Collection[str]) -> list[str]:
