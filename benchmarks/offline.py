@@ -60,9 +60,8 @@ def orders(folder: Path) -> None:
         for index, run in enumerate(harness.train(settings | {"run_dir": str(folder / agent)})["runs"]):
             chosen = harness.load_policy(folder / agent / f"seed-{_SEED + index}").predict(_STOCKS)[:, None]
             truth = _exact(chosen, _GAMMA, _DAYS - 1)  # the log's last day has no successor
-            print(
-                f"{agent}: {_exact(chosen):.1f}. Discounted {truth:.1f}, estimated {run['estimated_return']:.1f}"
-            )
+            print(f"{agent}: {_exact(chosen):.1f}.", end=" ")
+            print(f"Discounted {truth:.1f}, estimated {run['estimated_return']:.1f}")
 
 
 def ranking(folder: Path, dataset: Path) -> None:
