@@ -136,6 +136,19 @@ class Cells:
                 self.warnings.append(f"In '{self.names[place]}', {listed} are read as {labels[-1]!r}.")
         return Text(renumbered[codes], labels)
 
+    def ids(self, place: int) -> np.ndarray:
+        """A number for each row. Real ids can differ in case alone, so close spellings stay apart."""
+        codes, spellings = self.distinct(place)
+        plain = pc.utf8_lower(pc.utf8_normalize(pa.array(spellings), "NFKD"))
+        plain = pc.replace_substring_regex(plain, r"\p{Mn}|\s|\.$", "").dictionary_encode().indices.to_numpy()
+        if (counts := np.bincount(plain)).max() > 1:
+            first, second = np.flatnonzero(plain == counts.argmax())[:2]
+            self.warnings.append(
+                f"In '{self.names[place]}', {spellings[first]!r} and {spellings[second]!r} are read as "
+                "different episodes. If they are one, spell them alike."
+            )
+        return codes
+
     def distinct(self, place: int) -> tuple[np.ndarray, list[str]]:
         """A number for each row, in order of first appearance, and the text that each stands for."""
         column = self._columns[place]

@@ -255,7 +255,7 @@ class _Reader:
         """The rows with each episode's together and in time, and which of them begin an episode."""
         ids, steps, counted = None, None, False
         for place in self.places.get("episode", ()):
-            codes, _ = self.cells.distinct(place)
+            codes = self.cells.ids(place)
             ids = (
                 codes
                 if ids is None

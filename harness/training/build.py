@@ -69,7 +69,7 @@ def build(config: Config, folder: Path, shared: Shared | None = None) -> Parts:
         shared.offline = Offline(config, task.spec if task else None, shared.earlier)
     offline = shared.offline
     spec = task.spec if task else cast(Offline, offline).spec
-    agent = _agent(config, spec)
+    agent = _agent(config, spec, inferred=bool(offline and offline.data.inferred_actions))
     buffers = {"buffer": _buffer(config, agent, agent.spec, folder, "buffer")} if task else {}
     scores = _REFERENCE_SCORES.get(re.sub(r"-v\d+$", "", config.env.id or ""))
     facts: dict[str, Any] = {"reward_threshold": task and task.threshold, "reference_scores": scores}
@@ -107,7 +107,7 @@ def _users_modules(config: Config) -> dict[str, list[str]]:
     return found
 
 
-def _agent(config: Config, spec: Spec) -> Agent:
+def _agent(config: Config, spec: Spec, inferred: bool) -> Agent:
     try:
         return build_agent(config.agent, spec, stream_seed(config, "weights"))
     except Unsupported as error:
@@ -115,6 +115,9 @@ def _agent(config: Config, spec: Spec) -> Agent:
         kind: Literal["discrete", "continuous"] = "discrete" if discrete else "continuous"
         fitting = presets.agents_for(kind)
         hint = "" if config.agent["name"] in fitting else f" Agents for {kind} actions: {', '.join(fitting)}."
+        if hint and inferred:
+            other = "continuous" if discrete else "discrete"
+            hint += f" That space was inferred. If the actions are {other}, add dataset.actions={other}."
         raise Unsupported(
             f"agent={config.agent['name']} does not fit {config.env.id or 'the dataset'}: {error}{hint}"
         ) from error

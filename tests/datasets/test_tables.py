@@ -130,3 +130,19 @@ def test_the_unused_rows_of_a_part_full_buffer_are_left_out(tmp_path):
     data = open_dataset(tmp_path / "part.npz")
     assert len(data) == 1500
     assert "1,500 rows hold only zeros" in " ".join(data.warnings)
+
+
+@pytest.mark.parametrize("slip", ["A", "á", "a.", "\N{FULLWIDTH LATIN SMALL LETTER A}"])
+def test_episode_ids_that_look_alike_stay_apart_with_a_warning(slip, tmp_path):
+    data = open_dataset(written(tmp_path, CLEAN.replace("b,", f"{slip},")), fields=FIELDS)
+    assert_right(data)
+    assert f"'a' and '{slip}' are read as different episodes" in " ".join(data.warnings)
+    assert "different episodes" not in " ".join(
+        open_dataset(written(tmp_path, CLEAN), fields=FIELDS).warnings
+    )
+
+
+def test_an_agent_that_does_not_fit_inferred_actions_says_how_to_declare_them(cli, tmp_path):
+    code, said = cli(f"agent=td3_bc dataset.path={saved(tmp_path, np.arange(10.0)[:, None])}")
+    assert code != 0
+    assert "add dataset.actions=continuous" in " ".join(said.split())
