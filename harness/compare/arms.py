@@ -111,7 +111,8 @@ def settings(keys: dict[str, list[str]], tune_rate: bool, budget: int) -> list[S
     else:  # a Latin hypercube: of some drawn, the first with the most distinct settings
         rng, first = np.random.default_rng(0), np.arange(budget)
         drawn = (zip(*(rng.permutation(first % size) for size in sizes), strict=True) for _ in range(200))
-        picks = sorted(max([set(each) for each in drawn], key=len))
+        distinct = [set(each) for each in drawn]
+        picks = sorted(distinct[np.argmax([len(each) for each in distinct])])
     return [
         Setting(factors[rate], tuple(lines[index] for lines, index in zip(keys.values(), rest, strict=True)))
         for rate, *rest in picks
