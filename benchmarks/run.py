@@ -18,7 +18,7 @@ from benchmarks.measure import Bench
 from harness.errors import missing_extra
 
 _USUAL = ("training", "seeds", "matmul", "buffers", "parts", "growth", "memory", "startup")
-_SECTIONS = (*_USUAL, "gpu")
+_SECTIONS = (*_USUAL, "bf16", "gpu")
 _PACKAGES = {
     "training": ("stable-baselines3", "sbx-rl", "jax", "mujoco"),
     "seeds": ("jax", "rejax", "gymnax", "minatar"),
@@ -37,7 +37,9 @@ def _versions(sections: list[str]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(_SECTIONS)} (default: all but gpu)")
+    parser.add_argument(
+        "sections", nargs="*", help=f"any of {', '.join(_SECTIONS)} (default: all but the last two)"
+    )
     parser.add_argument("--quick", action="store_true", help="tiny sizes, only to see that everything runs")
     parser.add_argument("--rounds", type=int, help="turns that each library takes (default: 5)")
     parser.add_argument("--atari-steps", type=int, help="to store, at 7 kB each (default: 100000)")
@@ -52,6 +54,7 @@ def main() -> int:
     sections: dict[str, Callable[[Bench], None]] = {
         "training": training.training,
         "seeds": seeds.seeds,
+        "bf16": training.bf16,
         "gpu": seeds.gpu,
         "parts": operations.parts,
         "matmul": training.matmul,

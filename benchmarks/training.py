@@ -126,6 +126,15 @@ def _our_trial(bench: Bench, work: Workload) -> tuple[Any, ...]:
     return OURS, ours, work, _steps(bench, work, work.our_steps), bench.scratch
 
 
+def bf16(bench: Bench) -> None:
+    rows = []
+    for work in WORKLOADS[2:]:
+        trials = {how: (*_our_trial(bench, work), {"compile": how}) for how in ("true", "bf16")}
+        plain, rounded = bench.medians(trials).values()
+        rows.append([str(work), figure(plain), figure(rounded), times(rounded / plain)])
+    table("Env steps a second in bfloat16", ["workload", "`compile=true`", "`compile=bf16`", "ratio"], rows)
+
+
 def training(bench: Bench) -> None:
     rows = []
     for work in WORKLOADS:

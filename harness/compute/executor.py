@@ -30,6 +30,7 @@ class Backend:
     device: str = "cpu"
     compile: bool = False
     strict: bool = False  # a function that cannot be compiled is an error
+    bf16: bool = False  # compiled code rounds its wide products to bfloat16
     vetted: bool = False  # the agent is a built-in, whose functions are known to be pure
     compiling: Callable[[str], AbstractContextManager[object]] = contextlib.nullcontext
     uncompiled: set[str] = field(default_factory=set)  # functions that could not be compiled
@@ -67,7 +68,7 @@ def prepare(
     if backend.compile:
         try:
             with backend.compiling(name):
-                call = Static(functions, team, rngs, example, backend.device, backend.vetted)
+                call = Static(functions, team, rngs, example, backend.device, backend.vetted, backend.bf16)
         except CannotCompile as error:
             if backend.strict:
                 raise HarnessError(f"Cannot compile {name}: {error}. Use compile=auto or false.") from error

@@ -18,6 +18,7 @@ OPTIONS: dict[str, Any] = {
 }
 _SMALL_PRODUCT = 20_000  # multiplications
 _NARROW = 16  # columns
+_WIDE = 64  # the shortest side of a product that repays its conversion to bfloat16
 
 
 def trace(function: Callable[..., Any], example: Sequence[Tensor]) -> Any:
@@ -31,6 +32,19 @@ def trace(function: Callable[..., Any], example: Sequence[Tensor]) -> Any:
 def without_autograd(function: Callable[..., list[Tensor]], example: Sequence[Tensor]) -> Any:
     """The same function as plain operators, none of which writes to its argument."""
     return _graph(torch.func.functionalize(_graph(function, example, {})), example, {})
+
+
+def in_bf16(function: Callable[..., Any], example: Sequence[Tensor]) -> Any:
+    """The same function with its wide products in bfloat16. The weights and all else stay as they are."""
+
+    def product(a: Tensor, b: Tensor) -> Any:
+        if a.dtype != torch.float32 or min(*a.shape[-2:], b.shape[-1]) < _WIDE:
+            return NotImplemented
+        return (a.bfloat16() @ b.bfloat16()).float()
+
+    return _graph(
+        function, example, {aten.mm.default: product, aten.addmm.default: _addmm, aten.bmm.default: product}
+    )
 
 
 def _graph(function: Callable[..., Any], example: Sequence[Tensor], replaced: dict[Any, Any]) -> Any:

@@ -50,6 +50,7 @@ class Static:
         example: Arrays,
         device: str,
         vetted: bool,
+        bf16: bool,
     ) -> None:
         self._functions, self._team = functions, team
         inputs = [torch.from_numpy(np.array(array, order="C")) for array in (np.float32(0), *example)]
@@ -79,7 +80,8 @@ class Static:
             self._run: Callable[[], object] = cuda.capture(self._in_place, held, arguments, len(results))
         else:
             tensors = [*held, *arguments]
-            native = compiler.load([self._signature, len(team)], self._in_place, tensors)
+            make = (lambda: rewrites.in_bf16(self._in_place(), tensors)) if bf16 else self._in_place
+            native = compiler.load([self._signature, len(team), bf16], make, tensors)
             self._run = functools.partial(native, tensors)
 
         self._progress, *arrays = (tensor.numpy() for tensor in staged)

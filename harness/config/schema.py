@@ -96,7 +96,7 @@ class Config:
     dataset: Dataset = field(default_factory=Dataset)
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     threads: Annotated[int, Range(1, 1024)] = 1
-    compile: bool | Literal["auto"] = "auto"
+    compile: bool | Literal["auto", "bf16"] = "auto"
     run_dir: str | None = None
     plugins: list[str] = field(default_factory=list)
 

@@ -43,7 +43,7 @@ def setting(config: Config, backend: Backend) -> dict[str, Any]:
     # Seeds that are compiled together round differently from one alone.
     together = backend.compile and config.seeds > 1
     return found | {
-        "compile": backend.compile,
+        "compile": "bf16" if backend.bf16 else backend.compile,
         "compiled_with": [config.seed, config.seeds] if together else None,
     }
 

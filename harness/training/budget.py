@@ -52,12 +52,19 @@ def check_memory(config: Config, parts: Parts) -> None:
         )
 
 
-def choose_backend(config: Config, agent: Agent, compiled_before: bool | None) -> Backend:
-    device, strict = _device(config.device, agent), config.compile is True
+def choose_backend(config: Config, agent: Agent, compiled_before: bool | str | None) -> Backend:
+    device, strict = _device(config.device, agent), config.compile in (True, "bf16")
     # The choice follows from the config alone, and never from what the cache holds.
     worth_it = config.seeds * total_updates(config) >= _WORTH_COMPILING
-    wanted = worth_it if config.compile == "auto" else bool(config.compile)
-    wanted = wanted if compiled_before is None else compiled_before
+    how = config.compile if compiled_before is None else compiled_before
+    wanted, bf16 = worth_it if how == "auto" else bool(how), how == "bf16"
+    if bf16 and (device != "cpu" or "bf16" not in compiler.cpu()["features"]):
+        if compiled_before is None:
+            raise HarnessError(
+                "compile=bf16 needs device=cpu, and a CPU with bf16 instructions. Use compile=true."
+            )
+        log.warning("This CPU has no bf16 instructions, so the run goes on in float32.")
+        bf16 = False
     if device != "cpu":
         log.warning(f"device={device} is untested: it has never been run on such hardware. device=cpu has.")
     if wanted and device == "mps":
@@ -66,11 +73,12 @@ def choose_backend(config: Config, agent: Agent, compiled_before: bool | None) -
     if wanted and device == "cpu" and not compiler.available():
         if strict:
             raise HarnessError(
-                "compile=true needs a C++ compiler. Install g++ or clang++, or use compile=auto."
+                f"compile={str(config.compile).lower()} needs a C++ compiler. "
+                "Install g++ or clang++, or use compile=auto."
             )
         log.warning("Running uncompiled, which is slower: there is no C++ compiler (g++, clang++ or $CXX).")
         wanted = False
-    return Backend(device, wanted, strict)
+    return Backend(device, wanted, strict, wanted and bf16)
 
 
 def _device(wanted: str, agent: Agent) -> str:

@@ -141,3 +141,22 @@ def test_without_a_compiler_auto_says_so_and_true_refuses(monkeypatch, capsys):
     assert capsys.readouterr().out.count("no C++ compiler") == 1
     with pytest.raises(HarnessError, match=r"needs a C\+\+ compiler"):
         train("compile=true")
+
+
+def test_bf16_stays_near_float32_resumes_exactly_and_needs_its_instructions(monkeypatch):
+    wide = "agent.hidden=[64,64] train.batch_size=64"
+    monkeypatch.setattr(compiler, "cpu", lambda: {"model": "any", "features": "avx512_bf16"})
+    with without_inductor():
+        plain = train(f"{wide} compile=true run_dir=plain")
+        rounded = train(f"{wide} compile=bf16 run_dir=whole")
+        interrupt(f"{wide} compile=bf16 run_dir=broken")
+        train(f"{wide} compile=bf16 run_dir=broken")
+        assert outcome(Path("whole")) == outcome(Path("broken"))
+        assert (rounded["compile"], rounded["weights_sha256"] == plain["weights_sha256"]) == ("bf16", False)
+        first, second = (load_policy(run).values(np.zeros(4, np.float32)) for run in ("plain", "whole"))
+        assert second == pytest.approx(first, abs=0.02)
+        interrupt(f"{wide} compile=bf16 run_dir=moved")
+        monkeypatch.setattr(compiler, "cpu", lambda: {"model": "any", "features": "avx2"})
+        with pytest.raises(HarnessError, match="a CPU with bf16 instructions"):
+            train(f"{wide} compile=bf16 run_dir=other")
+        assert not train(f"{wide} compile=bf16 run_dir=moved")["exact"]

@@ -41,3 +41,15 @@ def test_only_a_value_that_is_broadcast_is_stored():
     graph = rewrites.trace(step, inputs)
     assert [node.args[0].target for node in calls(graph, aten.as_strided.default)] == [aten.sqrt.default]
     assert graph(*inputs).tolist() == [[2, 4], [9, 12]]
+
+
+@pytest.mark.parametrize("seeds", [(), (2,)])
+@pytest.mark.parametrize(("columns", "expected"), [(64, 64), (63, 64.0625)])
+def test_bf16_rounds_only_wide_products(seeds, columns, expected):
+    inputs = (
+        torch.full((*seeds, 64, 64), 1 + 2**-10),
+        torch.ones(*seeds, 64, columns),
+    )  # bfloat16 keeps 8 bits
+    result = rewrites.trace(rewrites.in_bf16(torch.matmul, inputs), inputs)(*inputs)
+    assert result.dtype == torch.float32
+    assert result.unique().tolist() == [expected]
