@@ -13,6 +13,7 @@ lunarlander: dqn on LunarLander.
 minatar: dqn on MinAtar Breakout; agent=per and agent=ceer swap in.
 mountaincar: dqn on MountainCar.
 pendulum: td3 on Pendulum, with a small network.
+pendulum_iql: iql on mixed-quality Pendulum data. Add dataset.path=PATH.
 pendulum_offline: td3_bc on mixed-quality Pendulum data. Add dataset.path=PATH.
 red: Fixed priorities from a dataset's episode returns (ReD).
 smoke: Shrinks any run to seconds. Combine it as experiment=[X,smoke].
