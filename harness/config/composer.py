@@ -101,7 +101,7 @@ class Composer:
         if tuned and not plan.choices.get("tuned") and not own_env and not plan.value("dataset.path"):
             follows += [] if "tuned" in parsed else [f"tuned={tuned}"]
         plan = self._layers(parsed, follows) if follows else plan
-        plan.notices, plan.tuned_elsewhere = notices, self._tuned_for(plan.value("env.id"))
+        plan.notices, plan.tuned_elsewhere = notices, self._tuned_for(plan)
         return plan
 
     def _is_agents_default(self, chooser: str) -> bool:
@@ -176,10 +176,14 @@ class Composer:
                 return name
         return None
 
-    def _tuned_for(self, env_id: object) -> list[str]:
+    def _tuned_for(self, plan: Plan) -> list[str]:
+        """What to type for each set of tuned values on this env. With a dataset, none applies unasked."""
+        env_id, mine = plan.value("env.id"), plan.choices.get("agent")
         pairs = [name.partition("-") for name in presets.files("tuned")]
         envs = {env: self.presets.read(f"env/{env}") for _, _, env in pairs}
         same = {env for env, preset in envs.items() if preset and preset.tree == {"id": env_id}}
+        if plan.value("dataset.path"):
+            return [f"tuned={agent}-{env}" for agent, _, env in pairs if env in same and agent == mine]
         return [f"agent={agent} env={env}" for agent, _, env in pairs if env in same]
 
     def load(self, overrides: list[str], mode: RunMode = RunMode.RUN) -> DictConfig:
