@@ -44,7 +44,7 @@ def test_a_job_knows_which_tuned_values_are_in_force():
 def test_with_a_dataset_the_hint_names_tuned_values_in_a_way_that_applies_them(tmp_path):
     path = tmp_path / "data.npz"
     np.savez(path, observations=np.eye(3), actions=np.zeros((3, 1)), rewards=np.ones(3), terminals=np.ones(3))
-    words = ["agent=rlpd", f"dataset.path={path}"]
+    words = ["agent=rlpd", "env=pendulum", f"dataset.path={path}"]
     hint = configure(words).remarks[0].rpartition("under: ")[2].removesuffix(".")
     assert configure([*words, hint]).config.agent["lr"] == 2e-3
 
