@@ -1,4 +1,4 @@
-"""A function as one native call for a batch of agents, over tensors that are allocated once.
+"""A function as native code for a batch of agents, over tensors that are allocated once.
 
 State, inputs, noise and outputs keep their addresses. That lets NumPy fill and read them in place, and it is
 what a CUDA graph needs.
@@ -22,6 +22,10 @@ Noise = Callable[..., Tensor]  # draw(kind, *shape), where kind names a method o
 Function = Callable[[State, list[Tensor], Noise], tuple[State, list[Tensor]]]  # inputs[0] is the progress
 Arrays = Sequence[np.ndarray]
 
+# vmap runs each operator for every agent before the next operator. That saves calls, but with more state than
+# this for each agent, their weights push each other out of the CPU's cache. Such agents are called in turn.
+_VMAP_BYTES = 256 << 10
+
 
 def assign(targets: Sequence[Tensor], values: Sequence[Tensor]) -> None:
     # Cloned first, since one value may be another's target.
@@ -42,7 +46,7 @@ class _Watched(dict[str, Tensor]):
 
 
 class CompiledFunction:
-    """Each agent's function, as one call on inputs like one agent's ``example``.
+    """Each agent's function, for inputs like one agent's ``example``.
 
     Unless it is ``known_pure``, each agent's function must run the same operators, call after call.
     """
@@ -101,14 +105,23 @@ class CompiledFunction:
     def _compile(self, staged: list[Tensor], outputs: int, device: str, bf16: bool) -> Callable[[], object]:
         """On the CPU, the native code works on the ``staged`` tensors themselves."""
         agents = self._agents
-        state = [agents.state[key] for key in self._keys]
-        arguments = [staged[0], *(tensor if agents.stacked else tensor[0] for tensor in staged[1:])]
+        states = [[agent.state[key] for key in self._keys] for agent in agents.agents]
+        small = sum(tensor.nbytes for tensor in states[0]) <= _VMAP_BYTES
+        vmapped = agents.stacked and (small or device != "cpu")
+        if vmapped:
+            calls = [[*(agents.state[key] for key in self._keys), *staged]]
+        else:
+            calls = [[*state, staged[0], *(row[k] for row in staged[1:])] for k, state in enumerate(states)]
+        tensors, count = calls[0 if vmapped else agents.live[0]], len(self._keys)
+        in_place = functools.partial(self._in_place, vmapped)
         if device != "cpu":
-            return cuda.capture(self._in_place, state, arguments, outputs, device)
-        tensors = [*state, *arguments]
-        make = (lambda: rewrites.in_bf16(self._in_place(), tensors)) if bf16 else self._in_place
-        code = compiler.load([self._signature, len(agents), bf16], make, tensors, self._on_cache_miss)
-        return functools.partial(code, tensors)
+            return cuda.capture(in_place, tensors[:count], tensors[count:], outputs, device)
+        make = (lambda: rewrites.in_bf16(in_place(), tensors)) if bf16 else in_place
+        identity = [self._signature, len(agents) if vmapped else 1, bf16]
+        code = compiler.load(identity, make, tensors, self._on_cache_miss)
+        if len(calls) == 1:
+            return functools.partial(code, tensors)
+        return lambda: [code(calls[number]) for number in agents.live]
 
     def _pure(self, number: int, *tensors: Tensor) -> list[Tensor]:
         """From one agent's state, inputs and noise to its changed state and outputs."""
@@ -144,14 +157,14 @@ class CompiledFunction:
         except CannotCompile:  # it has come to draw, read or change other things
             return True
 
-    def _in_place(self) -> Callable[..., tuple[()]]:
+    def _in_place(self, vmapped: bool) -> Callable[..., tuple[()]]:
         """A function of the state, inputs, noise and outputs, which writes the first and the last."""
         number, count = self._agents.live[0], len(self._keys) + len(self._given)
         pure: Callable[..., list[Tensor]] = functools.partial(self._pure, number)
-        if self._agents.stacked or self._given[0].is_cuda:
+        if vmapped or self._given[0].is_cuda:
             # vmap cannot enter autograd, but a traced graph has the backward pass spelled out.
             pure = rewrites.without_autograd(pure, self._example(number))
-        if self._agents.stacked:
+        if vmapped:
             pure = torch.vmap(pure, tuple(None if i == len(self._keys) else 0 for i in range(count)))
 
         @torch.no_grad()

@@ -64,6 +64,9 @@ def _product(a: Tensor, b: Tensor) -> Any:
             return (a.unsqueeze(-1) * _contiguous(b).unsqueeze(-3)).sum(-2)
         return (a.unsqueeze(-2) * b.mT.unsqueeze(-3)).sum(-1)
     if a.dtype == torch.float32 and product.is_used():
+        # It copies its right side, so a small batch goes there in place of a wide layer's many weights.
+        if a.stride(-1) == b.stride(-2) == 1 and _NARROW <= rows <= columns // 4 and inner > columns:
+            return product.operator(b.mT, a.mT).mT.contiguous()
         return product.operator(a, b)
     return NotImplemented
 

@@ -76,7 +76,7 @@ def signature(
         content = value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()  # compiled in
         return value.dtype, value.shape, hashlib.sha256(content.tobytes()).hexdigest()
 
-    lines = [repr([(tensor.dtype, tensor.shape) for tensor in tensors])]
+    lines = [repr([(tensor.dtype, tensor.shape, tensor.stride()) for tensor in tensors])]
     for func, arguments, result in calls:
         lines.append(f"{func}{describe(arguments)}")
         for i, item in enumerate(result if isinstance(result, tuple | list) else [result]):

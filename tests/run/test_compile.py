@@ -74,6 +74,14 @@ def test_a_compiled_run_acts_as_an_eager_one_and_resumes_exactly():
 
 
 @needs_compiler
+def test_seeds_with_large_networks_share_a_lone_runs_code_and_give_its_bits(monkeypatch):
+    alone = [train(f"{NATIVE} seed={seed}")["weights_sha256"] for seed in (0, 1)]
+    monkeypatch.setattr("harness.compile.function._VMAP_BYTES", 0)
+    monkeypatch.setattr(compiler, "_build", None)
+    assert [run["weights_sha256"] for run in train(f"{NATIVE} seeds=2")["runs"]] == alone
+
+
+@needs_compiler
 def test_the_cache_ignores_seed_and_rate_and_survives_damage(workdir, monkeypatch):
     expected = train(NATIVE)["weights_sha256"]
     cache = shutil.copytree(compiler.cache_folder(), workdir / "cache")
@@ -157,6 +165,7 @@ def test_the_key_follows_the_code_and_its_constants():
     keys = [key(function, torch.ones(2)) for function in functions]
     assert len(set(keys)) == len(keys)
     assert key(functions[0], torch.zeros(2)) == keys[0] != key(functions[0], torch.ones(3))
+    assert key(functions[0], torch.ones(2, 2)) != key(functions[0], torch.ones(2, 2).T)
 
 
 def test_the_key_follows_a_custom_backward_pass():

@@ -35,6 +35,15 @@ def test_each_form_of_a_product_gives_torchs_values(rows, inner, columns, output
     assert [tuple(node.meta["val"].shape) for node in made] == ([output] if output else [])
 
 
+def test_a_small_batch_changes_sides_with_a_wide_layers_weights(monkeypatch):
+    monkeypatch.setattr(product, "is_used", lambda: True)
+    generator = torch.Generator().manual_seed(0)
+    x, weight = (torch.randint(-9, 10, (rows, 200), generator=generator).float() for rows in (16, 64))
+    graph = rewrites.trace(torch.nn.functional.linear, [x, weight])
+    assert torch.equal(graph(x, weight), x @ weight.T)
+    assert [tuple(node.meta["val"].shape) for node in calls(graph, product.operator)] == [(64, 16)]
+
+
 def test_float64_never_reaches_the_float32_product():
     inputs = [torch.ones(64, 64, dtype=torch.float64) for _ in range(2)]
     assert not calls(rewrites.trace(torch.mm, inputs), product.operator)

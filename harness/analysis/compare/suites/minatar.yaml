@@ -2,14 +2,14 @@
 # dqn has its defaults, but for the network and the batch of that paper. The scores that count as 1 are those of
 # Sujit et al. (2023), whose DQN reaches 0.23 to 0.88 of them in 5 million steps.
 version: 2
-looks: [1]
+looks: [2]
 budget: 1  # tuning with --budget 5 takes six times as long
 
 common:
   env: minatar
   env.num: 4
   steps: 250000
-  seeds: 8
+  seeds: 4  # in a block. Ten blocks keep two cores busy to the end, or ten
   agent: {name: dqn, hidden: [128]}
   train: {batch_size: 32, learning_starts: 5000}
   eval: {episodes: 10, final_episodes: 10}
