@@ -159,13 +159,15 @@ def test_a_large_budget_tries_rates_more_finely_or_is_refused():
 
 
 def shipped_arms():
-    """`make test` checks quick's baseline on every task, and its other arms on one."""
+    """`make test` checks quick's baseline on every task, and each other file on one."""
+    one_task = {"quick": "small", "minatar": "breakout", "control": "pendulum"}
     for file in sorted(suite.BUILT_IN.glob("*/*.json")):
         name, arm = file.parent.name, file.stem
-        if name == "quick" and arm != league.BASELINE:
-            yield name, arm, "small"
-        slow = [] if (name, arm) == ("quick", league.BASELINE) else [pytest.mark.slow]
-        yield pytest.param(name, arm, None, marks=slow)
+        if (name, arm) == ("quick", league.BASELINE):
+            yield name, arm, None
+        else:
+            yield name, arm, one_task[name]
+            yield pytest.param(name, arm, None, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(("name", "arm", "task"), list(shipped_arms()))
