@@ -36,6 +36,14 @@ REAPER = {
     "train.batch_size=128 train.every=4 train.updates=4 agent.target_every=250 buffer.capacity=50000 "
     "agent.epsilon.end=0.05 agent.epsilon.fraction=0.12",
 }
+REAPER_ARMS = {  # by the rows among which the largest importance weight is 1
+    "buffer": {
+        "reaper": "plugins=benchmarks.authors_reaper buffer=authors_reaper",
+        "prioritized": "buffer=prioritized buffer.normalize=buffer",
+        "uniform": "buffer=uniform",
+    },
+    "batch": {"reaper": "buffer=reaper", "prioritized": "buffer=prioritized"},
+}
 BREAKOUT = (
     "plugins=benchmarks.rmsprop_dqn agent=rmsprop_dqn env=minatar env.id=MinAtar/Breakout-v0 "
     "agent.hidden=[128] agent.lr=2.5e-4 agent.double=false agent.target_every=1000 train.batch_size=32 "
@@ -89,8 +97,9 @@ def reaper(args: argparse.Namespace) -> None:
     """A run that never reaches the threshold counts with all its steps."""
     _row("buffer", "mean steps", "seeds that got there", "steps that reaper saves")
     steps = {}
-    for name in ("reaper", "prioritized", "uniform"):
-        found = _train(args, f"{args.env}/{name}", f"{REAPER[args.env]} buffer={name}", args.seeds or 20)
+    for name, keys in REAPER_ARMS[args.normalize].items():
+        folder = f"{args.env}-{args.normalize}/{name}"
+        found = _train(args, folder, f"{REAPER[args.env]} {keys}", args.seeds or 20)
         steps[name], saved = np.array([run.number("steps") for run in found]), ""
         if name != "reaper":
             pair = steps["reaper"], steps[name]
@@ -135,6 +144,7 @@ def main() -> None:
     parser.add_argument("claim", choices=claims)
     parser.add_argument("--states", type=int, default=12, help="of the longest Cliffwalk; the paper has 16")
     parser.add_argument("--env", choices=REAPER, default="cartpole", help="for reaper")
+    parser.add_argument("--normalize", choices=REAPER_ARMS, default="buffer", help="for reaper's weights")
     parser.add_argument("--steps", type=int, default=250_000, help="for breakout")
     parser.add_argument("--seeds", type=int, help="default: as many as the authors ran")
     parser.add_argument("--out", type=Path, default=Path("runs/replications"))
