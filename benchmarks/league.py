@@ -27,6 +27,7 @@ ARMS = {
     "minatar": ("uniform", "prioritized", "lap", "laber"),
     "control": ("uniform", "prioritized"),
 }
+PICTURES = {"quick": ("tasks_by_methods.png", "league.png"), "minatar": ("curves_steps.png", "minatar.png")}
 
 
 def ship(chosen: suite.Suite, name: str, cache: BlockCache, out: Path) -> None:
@@ -55,8 +56,9 @@ def main() -> None:
         for name in args.arms or ARMS[args.suite]:
             ship(chosen, name, cache, out)
     command.compare([], args.suite, out, with_league=True)
-    if args.suite == "quick":
-        shutil.copy(out / "tasks_by_methods.png", Path(__file__).parents[1] / "docs" / "league.png")
+    if args.suite in PICTURES:
+        drawn, kept = PICTURES[args.suite]
+        shutil.copy(out / drawn, Path(__file__).parents[1] / "docs" / "images" / kept)
 
 
 if __name__ == "__main__":
