@@ -116,6 +116,12 @@ def test_curves_are_never_extended_past_a_seeds_end():
     np.testing.assert_allclose(values.T, [10 * grid] * 2)
 
 
+def test_seeds_that_share_their_steps_are_drawn_at_those_steps():
+    curves = [runs.Curve(np.array([1.0, 2, 4]), np.array(y)) for y in ([0.0, 2, 0], [2.0, 0, 2])]
+    grid, values = figures.align(curves)
+    assert (grid.tolist(), values.tolist()) == ([1, 2, 4], [[0, 2], [2, 0], [0, 2]])
+
+
 def test_overlapping_folders_and_links_are_read_once(tmp_path):
     folder = write_run(tmp_path, 0, 1)
     (tmp_path / "up").symlink_to(tmp_path)

@@ -4,6 +4,7 @@ import scipy.stats
 
 from benchmarks import verdicts
 from harness.analysis import stats
+from harness.analysis.report import text
 
 SIZES = (16, 32, 48)
 
@@ -134,3 +135,16 @@ def test_probability_of_improvement_is_the_mann_whitney_statistic():
     wilson = scipy.stats.binomtest(9, 9).proportion_ci(method="wilson")
     assert limits[0] < value < limits[1]
     assert stats.improvement([by_seed(x + 99)], [by_seed(y)])[1:] == pytest.approx(tuple(wilson))
+
+
+@pytest.mark.parametrize(
+    ("found", "normalised", "shown"),
+    [
+        ((0.25, 0.1, 0.4), True, "+0.25 [+0.10, +0.40]"),
+        ((-0.0004, -0.008, 0.0073), True, "-0.000 [-0.008, +0.007]"),
+        ((-0.0151, -0.0301, -0.002), True, "-0.015 [-0.030, -0.002]"),
+        ((1234.0, -0.5, 2468.0), False, "+1,234 [-0.500, +2,468]"),
+    ],
+)
+def test_a_narrow_difference_gets_another_decimal(found, normalised, shown):
+    assert text.difference(stats.Interval(*found), normalised) == shown

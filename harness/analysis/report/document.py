@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import jinja2
 import pandas as pd
@@ -16,7 +16,6 @@ from rich.text import Text
 
 from harness.analysis.report import cautions, figures, methods, results, text, verdicts
 from harness.analysis.report.analysis import ALL, Analysis
-from harness.analysis.stats import Interval
 
 _LISTED = 20  # unscored runs shown in the terminal; the page has all
 _STYLES = {"better": "bold green", "worse": "bold red"}
@@ -100,29 +99,29 @@ class Report:
     def latex(self) -> str:
         """A row for each group on each env, and for each other pair. It needs no package."""
 
-        def cell(found: Interval, show: Callable[[float], str]) -> str:
-            def in_math(value: float) -> str:
-                return "$" + re.sub(r"e\+?(.*)", r"\\cdot 10^{\1}", show(value)).replace(",", "{,}") + "$"
-
-            return text.interval(found, in_math)
+        def in_math(number: str) -> str:
+            return "$" + re.sub(r"e\+?(.*)", r"\\cdot 10^{\1}", number).replace(",", "{,}") + "$"
 
         analysis, sections = self.analysis, {}
         for env in sorted(analysis.tables, key=lambda env: env == ALL):
-            signed = "{:+.2f}".format if env == ALL or analysis.sizes else text.signed
+            normalised = env == ALL or bool(analysis.sizes)
             sections[env] = [
                 (
                     row["group"],
                     row["seeds"] + row["seeds_failed"],
-                    cell(results.interval(row, "mean"), text.number),
-                    cell(results.interval(row, "difference"), signed),
+                    text.interval(results.interval(row, "mean"), lambda value: in_math(text.number(value))),
+                    text.difference(results.interval(row, "difference"), normalised, in_math),
                     "" if pd.isna(row["verdict"]) else row["verdict"],
                 )
                 for row in self.results[self.results["env"] == env].to_dict("records")
             ]
         if self.pairs:
             sections["other pairs, on all envs"] = [
-                (f"{v.group.label} vs. {v.baseline.label}", "", "", cell(v.difference, signed), v.outcome)
-                for v in self.pairs
+                (
+                    f"{pair.group.label} vs. {pair.baseline.label}",
+                    *("", "", text.difference(pair.difference, pair.normalised, in_math), pair.outcome),
+                )
+                for pair in self.pairs
             ]
         environment = jinja2.Environment("<%", "%>", "<<", ">>", "<#", "#>")
         environment.filters["text"] = lambda words: words.translate(_LATEX)

@@ -43,8 +43,8 @@ def line_style(analysis: Analysis, group: Group) -> dict[str, Any]:
 
 
 def _in_background(analysis: Analysis, group: Group) -> bool:
-    """A league has many curves, so only its baseline and the arms that were trained stand out."""
-    return group in analysis.shipped and group in analysis.baselines
+    """In a league of many curves, only the baseline and the arms that were trained stand out."""
+    return len(analysis.groups) > 4 and group in analysis.shipped and group in analysis.baselines
 
 
 def diagnostics_names(analysis: Analysis) -> dict[str, str]:
@@ -118,7 +118,10 @@ def align(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
     first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
     if first >= last:  # they share no span, as with a single point each
         return np.array([np.median([x[-1] for x, _ in curves])]), np.array([[y[-1] for _, y in curves]])
-    grid = np.linspace(first, last, _POINTS)
+    # Between two measurements, interpolating averages their noise, and the band would look too narrow.
+    grid = curves[0].x
+    if len(grid) > _POINTS or not all(np.array_equal(x, grid) for x, _ in curves):
+        grid = np.linspace(first, last, _POINTS)
     return grid, np.stack([np.interp(grid, x, y) for x, y in curves], 1)
 
 
@@ -207,7 +210,7 @@ def _matrix(analysis: Analysis, table: pd.DataFrame) -> Figure:
             shades[y, x] = value = row.difference / (1 if analysis.sizes else width)
             mark = {"better": " ▲", "worse": " ▼"}.get(row.verdict, "")
             ink = "white" if abs(value) > 0.55 * _FULL_COLOUR else "black"
-            axes.text(x, y, f"{value:+.2f}{mark}", ha="center", va="center", color=ink)
+            axes.text(x, y, f"{value:+z.2f}{mark}", ha="center", va="center", color=ink)
     colours = colormaps["RdBu"].with_extremes(bad="#e4e4e4")
     axes.imshow(shades, colours, aspect="auto", vmin=-_FULL_COLOUR, vmax=_FULL_COLOUR)
     axes.set_xticks(range(len(envs)), [textwrap.fill(env, 14) for env in envs])

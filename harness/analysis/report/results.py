@@ -151,8 +151,8 @@ def shown_results(analysis: Analysis, table: pd.DataFrame, env: str) -> pd.DataF
             f"{row['seeds']}" + (f" of {row['seeds_started']}" if row["seeds_started"] > row["seeds"] else "")
         ),
         f"{analysis.describe(env)}, mean [95%]": lambda row: text.interval(interval(row, "mean")),
-        "normalised difference" if normalised else "difference": lambda row: text.interval(
-            interval(row, "difference"), "{:+.2f}".format if normalised else text.signed
+        "normalised difference" if normalised else "difference": lambda row: text.difference(
+            interval(row, "difference"), normalised
         ),
         "verdict": lambda row: text.BLANK if pd.isna(row["verdict"]) else row["verdict"],
         "IQM [95%]": lambda row: text.interval(interval(row, "iqm")),

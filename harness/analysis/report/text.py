@@ -63,3 +63,9 @@ def interval(found: Interval, show: Callable[[float], str] = number) -> str:
     if math.isnan(value):
         return BLANK
     return show(value) if math.isnan(low) else f"{show(value)} [{show(low)}, {show(high)}]"
+
+
+def difference(found: Interval, normalised: bool, mark_up: Callable[[str], str] = str) -> str:
+    """Normalised scores get two decimals, or three where two would blur a narrow interval."""
+    decimals = 3 if 0 < found.high - found.low < 0.1 else 2
+    return interval(found, lambda value: mark_up(f"{value:+.{decimals}f}" if normalised else signed(value)))

@@ -42,7 +42,7 @@ class Verdict:
 
     @property
     def shown_difference(self) -> str:
-        return text.interval(self.difference, "{:+.2f}".format if self.normalised else text.signed)
+        return text.difference(self.difference, self.normalised)
 
     @property
     def shown_time(self) -> str:
