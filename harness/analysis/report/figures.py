@@ -138,7 +138,8 @@ def _plot_curves(axes: Axes, analysis: Analysis, env: str, tag: str, by_time: bo
     for group in analysis.groups:
         if curves := [curve for run in group.scored(env) if (curve := run.curve(tag, by_time))]:
             grid, values = align(curves)
-            _plot(axes, grid, values.mean(-1), analysis, group)
+            fine = np.union1d(grid, np.linspace(grid[0], grid[-1], _POINTS))  # with room for the markers
+            _plot(axes, fine, np.interp(fine, grid, values.mean(-1)), analysis, group)
             if len(curves) >= stats.MIN_SEEDS and not _in_background(analysis, group):
                 limits = stats.mean_band(values).clip(values.min(), values.max())
                 axes.fill_between(grid, *limits, color=axes.lines[-1].get_color(), alpha=0.15, linewidth=0)
