@@ -130,6 +130,23 @@ def test_an_arm_is_judged_on_the_tasks_that_it_fits(workdir, made_up, capsys):
     assert "hindsight is not run on pole" in capsys.readouterr().out
 
 
+def test_an_arm_that_lacks_a_hard_task_is_not_ranked_above_those_that_beat_it(workdir, made_up):
+    def score(config, seed):
+        own = {"uniform": 0.1, "hindsight": 0.6, "prioritized": 0.8, "ere": 0.7}[config.buffer["name"]]
+        return 0 if "CartPole" in config.env.id else own
+
+    made_up.score = score
+    tasks = "{bits: {env: bitflip, scores: [0, 1]}, pole: {env: cartpole, scores: [0, 1]}}"
+    Path("two.yaml").write_text(f"tasks: {tasks}")
+    arms = ["uniform", "ere", "hindsight", "prioritized"]
+    [pairs] = command.compare([*arms, "seeds=2"], "two.yaml", budget=1, jobs=1).standings.values()
+    assert pairs[["arm", "score", "against"]].to_numpy().tolist() == [
+        ["prioritized", "0.40", "ere"],
+        ["prioritized", "0.40", "hindsight"],
+        ["hindsight", "-", "ere"],
+    ]
+
+
 def test_a_failed_tuning_run_counts_against_its_setting(workdir, made_up):
     made_up.score = lambda config, seed: 0.7 if config.agent["lr"] == 0.001 else None if seed == 1 else 1.0
     command.compare(["uniform", "graph"], TINY, Path("out"), budget=2, jobs=1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -167,15 +167,21 @@ def shown_results(analysis: Analysis, table: pd.DataFrame, env: str) -> pd.DataF
     return shown.loc[:, (shown != text.BLANK).any() | (shown.columns == "group")]
 
 
-def shown_verdicts(analysis: Analysis, verdicts: Iterable[Verdict]) -> pd.DataFrame:
-    """A row for each verdict, with the envs on which it has one too. The highest scores come first."""
+def shown_verdicts(analysis: Analysis, verdicts: Collection[Verdict]) -> pd.DataFrame:
+    """A row for each verdict, with the envs on which it has one too. The highest scores come first.
 
-    def score(group: Group, envs: list[str]) -> float:
-        return stats.mean([analysis.scores(group, env, True) for env in envs]).value if envs else -math.inf
+    A group that lacks an env has no score, since its mean would leave out what may be the hardest one.
+    """
+    envs = dict.fromkeys(env for found in verdicts for env in found.envs)
+
+    def score(group: Group) -> float:
+        scores = [analysis.scores(group, env, normalised=True) for env in envs]
+        return stats.mean(scores).value if scores and all(scores) else -math.inf
 
     rows = []
-    for found in sorted(verdicts, key=lambda v: (-score(v.group, v.envs), -score(v.baseline, v.envs))):
-        row = {"arm": found.group.label, "score": f"{score(found.group, found.envs):.2f}"}
+    for found in sorted(verdicts, key=lambda v: (-score(v.group), -score(v.baseline))):
+        own = score(found.group)
+        row = {"arm": found.group.label, "score": f"{own:.2f}" if math.isfinite(own) else text.BLANK}
         row |= {
             "against": found.baseline.label,
             "difference": found.shown_difference,
