@@ -24,7 +24,7 @@ ARMS = {
         *("combined", "surprise", "attentive", "pal", "episodic", "sequential", "graph"),
         *("prioritized+ere", "prioritized+reservoir"),
     ),
-    "minatar": ("uniform", "prioritized", "lap", "laber"),
+    "minatar": ("uniform", "prioritized", "coverage", "surprise"),  # the last two are the best on quick
     "control": ("uniform", "prioritized"),
 }
 PICTURES = {"quick": ("tasks_by_methods.png", "league.png"), "minatar": ("curves_steps.png", "minatar.png")}
