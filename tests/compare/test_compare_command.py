@@ -138,13 +138,19 @@ def test_an_arm_that_lacks_a_hard_task_is_not_ranked_above_those_that_beat_it(wo
     made_up.score = score
     tasks = "{bits: {env: bitflip, scores: [0, 1]}, pole: {env: cartpole, scores: [0, 1]}}"
     Path("two.yaml").write_text(f"tasks: {tasks}")
-    arms = ["uniform", "ere", "hindsight", "prioritized"]
-    [pairs] = command.compare([*arms, "seeds=2"], "two.yaml", budget=1, jobs=1).standings.values()
-    assert pairs[["arm", "score", "against"]].to_numpy().tolist() == [
+    Path("one.yaml").write_text("tasks: {bits: {env: bitflip, scores: [0, 1]}}")
+
+    def pairs(file, *arms):
+        [shown] = command.compare(["uniform", *arms, "seeds=2"], file, budget=1, jobs=1).standings.values()
+        return shown[["arm", "score", "against"]].to_numpy().tolist()
+
+    assert pairs("two.yaml", "ere", "hindsight", "prioritized") == [
         ["prioritized", "0.40", "ere"],
         ["prioritized", "0.40", "hindsight"],
         ["hindsight", "-", "ere"],
     ]
+    assert pairs("two.yaml", "ere", "hindsight") == [["hindsight", "-", "ere"]]
+    assert pairs("one.yaml", "ere", "hindsight") == [["hindsight", "0.60", "ere"]]
 
 
 def test_a_failed_tuning_run_counts_against_its_setting(workdir, made_up):

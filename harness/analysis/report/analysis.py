@@ -62,11 +62,15 @@ class Analysis:
         return [env for env in envs if not self.scorers[env].estimated] or list(envs)
 
     @cached_property
-    def pooled(self) -> list[str]:
-        """The envs behind ALL: those that two groups ran, if there are several."""
+    def shared(self) -> list[str]:
+        """The envs that two groups ran."""
         ran = {env: sum(bool(self.scores(group, env)) for group in self.groups) for env in self.scorers}
-        envs = self.measured([env for env, count in ran.items() if count >= min(2, len(self.groups))])
-        return envs if len(envs) > 1 else []
+        return self.measured([env for env, count in ran.items() if count >= min(2, len(self.groups))])
+
+    @property
+    def pooled(self) -> list[str]:
+        """The envs behind ALL: the shared ones, if there are several."""
+        return self.shared if len(self.shared) > 1 else []
 
     @cached_property
     def tables(self) -> dict[str, list[Group]]:

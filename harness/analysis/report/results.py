@@ -172,10 +172,9 @@ def shown_verdicts(analysis: Analysis, verdicts: Collection[Verdict]) -> pd.Data
 
     A group that lacks an env has no score, since its mean would leave out what may be the hardest one.
     """
-    envs = dict.fromkeys(env for found in verdicts for env in found.envs)
 
     def score(group: Group) -> float:
-        scores = [analysis.scores(group, env, normalised=True) for env in envs]
+        scores = [analysis.scores(group, env, normalised=True) for env in analysis.shared]
         return stats.mean(scores).value if scores and all(scores) else -math.inf
 
     rows = []
