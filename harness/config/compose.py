@@ -43,7 +43,7 @@ def configure(arguments: Sequence[str], config_dir: Folder = None, sweep_keys: C
     config = resolve.checked(raw)
     overruled = conflicts.check(config, plan)
     _apply_dataset(config, plan)
-    if config.steps + config.offline_updates == 0:
+    if config.last_step == 0:
         raise HarnessError("There is nothing to do. Set steps above 0, or offline_updates with a dataset.")
 
     notices = [*registry.failures(config.plugins), *plan.notices, *dropped.values(), *overruled]

@@ -193,6 +193,11 @@ class Config:
         if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]*))?", self.device):
             raise HarnessError(f"device must be auto, cpu, cuda, cuda:N or mps, not {self.device!r}.")
 
+    @property
+    def last_step(self) -> int:
+        """A run's length, in which each offline update counts as a step."""
+        return self.offline_updates + self.steps
+
 
 def class_name(section: Mapping[str, Any]) -> str:
     """The registered class behind an agent or buffer section. ``per`` is a config of the class ``dqn``."""

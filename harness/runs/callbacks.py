@@ -48,7 +48,7 @@ def _stop_rules(config: Config) -> list[Callback]:
     every, stop = config.eval.every, config.stop
     rules: list[Callback] = [] if stop.at is None else [StopAt(every, stop.at)]
     rules += [] if stop.patience is None else [Patience(every, stop.patience)]
-    if rules and not (config.env.id and 0 < every < config.offline_updates + config.steps):
+    if rules and not (config.env.id and 0 < every < config.last_step):
         raise HarnessError(
             "stop.at and stop.patience look at evaluations on the way, and this run has none. It needs an "
             f"env, and an eval.every (now {every:,}) above 0 and below its length."

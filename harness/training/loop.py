@@ -40,7 +40,7 @@ class Trainer:
     def __init__(self, runs: list[Run], backend: Backend) -> None:
         self.runs, self.backend, self.cfg = runs, backend, (cfg := runs[0].cfg)
         self.clock, self.stopwatch = Clock(), Stopwatch()
-        self.last_step, self._next_callback = cfg.offline_updates + cfg.steps, 0
+        self.last_step, self._next_callback = cfg.last_step, 0
         self.envs = None
         if cfg.env.id:  # first, since a process that has touched a GPU cannot fork workers
             seeds = [stream(run.cfg, "envs") for run in runs]

@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import scipy.stats
 from benchmarks.league import ship
 from harness import params
 from harness.agents import dqn
-from harness.analysis.compare import command, league, suite
+from harness.analysis.compare import blocks, command, league, suite
 from harness.analysis.compare.blocks import BlockCache
 from harness.analysis.report import figures, runs, scores
 from harness.analysis.report.command import report
@@ -97,6 +98,17 @@ def test_each_arm_is_confirmed_at_its_own_best_rate_on_fresh_seeds(workdir, made
         "agent.lr=0.001",
         "agent.lr=0.003",
     ]
+
+
+def test_the_time_left_allows_for_longer_tasks_and_later_stages(workdir, made_up, monkeypatch, capsys):
+    steps = []
+    made_up.score = lambda config, seed: steps.append(config.steps) or seed % 2
+    monkeypatch.setattr(blocks, "time", SimpleNamespace(monotonic=lambda: sum(steps)))  # a second a step
+    Path("two.yaml").write_text("tasks: {a: {env: cartpole, steps: 40}, b: {env: acrobot, steps: 400}}")
+    command.compare(["uniform", "prioritized", "seeds=2"], "two.yaml", budget=4, jobs=1)
+    shown = re.findall(r"up to\s+(\d+):(\d+):(\d+)", capsys.readouterr().out)
+    after_each_block = [sum(steps[done:]) for done in range(2, len(steps) + 1, 2)]
+    assert [np.dot([*map(int, left)], [3600, 60, 1]) for left in shown] == after_each_block
 
 
 def test_crashes_count_against_their_arm(workdir, made_up, capsys):
@@ -212,7 +224,7 @@ def test_the_league_trains_only_the_new_arm_and_only_while_its_results_hold(
     cache = BlockCache(runner.Runner(1, [], Path()), terminal())
     for name in ("uniform", "prioritized", "uniform"):
         ship(suite.load("tiny"), name, cache, Path("made"))
-    assert cache.trained == 2 * 4
+    assert len(list(Path("made").rglob("seed-*"))) == 2 * 4
 
     line = "compare episodic --league --suite tiny --jobs 1 --out out"
     code, said = cli(line)

@@ -26,21 +26,22 @@ _MACHINE_FAULT = re.compile(r"disk is full|no memory left|: (OS|Memory|Permissio
 class BlockCache:
     def __init__(self, runner: Runner, console: Console) -> None:
         self.runner, self.console = runner, console
-        self.trained = self.reused = 0  # runs
+        self.reused = 0  # runs
         self._runs: dict[Path, list[RunRecord]] = {}  # by the block's folder
-        self._busy = 0.0  # seconds
+        self._seconds, self._steps = 0.0, 0  # of the training so far
 
     def __getitem__(self, block: SeedBlock) -> list[RunRecord]:
         """The runs of a block that has been through `finish`. Each has finished or failed."""
         return self._runs[block.job.folder]
 
     def finish(self, blocks: Iterable[SeedBlock], stage: str, later: int) -> None:
-        """Train the blocks that need it. At most ``later`` runs come after this stage."""
+        """Train the blocks that need it. At most ``later`` steps come after this stage."""
         new = {block.job: block for block in blocks if block.job.folder not in self._runs}
         waiting = [job for job, block in new.items() if not self._reuse(block)]
         if not waiting:
             return
         total, done = sum(len(new[job].seeds) for job in waiting), 0
+        steps_left = sum(new[job].steps for job in waiting) + later
         clock = said = time.monotonic()
         with self.console.status(heading := f"{stage}: {total:,} runs") as status:
             if not self.console.is_terminal:
@@ -52,10 +53,10 @@ class BlockCache:
                         "two versions. Run the same command again: only what the edit affects will train."
                     )
                 self._runs[job.folder] = _checked(found, outcome)
-                done, self.trained, now = done + len(found), self.trained + len(found), time.monotonic()
-                self._busy, clock = self._busy + now - clock, now
-                left = datetime.timedelta(seconds=round((total - done + later) * self._busy / self.trained))
-                status.update(line := f"{stage}: {done:,} of {total:,} runs, up to {left} left in all")
+                done, steps_left, now = done + len(found), steps_left - new[job].steps, time.monotonic()
+                self._seconds, self._steps = self._seconds + now - clock, self._steps + new[job].steps
+                clock, left = now, datetime.timedelta(seconds=round(steps_left * self._seconds / self._steps))
+                status.update(line := f"{stage}: {done:,} of {total:,} runs, at this pace up to {left} left")
                 if not self.console.is_terminal and now - said > _LINE_EVERY:
                     self.console.print(line)
                     said = now

@@ -44,6 +44,7 @@ class SeedBlock(NamedTuple):
     job: JobSpec
     seeds: range
     inputs: dict[str, Any]  # the identity that its runs must have
+    steps: int  # of all its runs
 
 
 @dataclass(eq=False)
@@ -102,7 +103,7 @@ class ArmOnTask:
         folder = out / ("tuning" if index is None else "runs") / slug(self.arm.name) / name / f"from-{first}"
         overrides = tuple((self.overrides | keyed([*lines, f"seed={first}"])).values())
         job = JobSpec(overrides, folder, self.optional, other_arms=self.other_arms)
-        return SeedBlock(job, range(first, first + size), self.inputs)
+        return SeedBlock(job, range(first, first + size), self.inputs, size * self.config.last_step)
 
 
 @dataclass
@@ -122,6 +123,10 @@ class ComparisonPlan:
     def sizes(self) -> list[int]:
         """The seeds at each analysis."""
         return [blocks * self.seeds for blocks in self.suite.looks]
+
+    def steps(self, arm: Arm) -> int:
+        """Of one seed on each of the arm's tasks."""
+        return sum(cell.config.last_step for cell in self.cells[arm].values())
 
 
 def make(suite: Suite, arms: list[Arm], common: Overrides, budget: int) -> ComparisonPlan:
@@ -188,7 +193,7 @@ def _cell(suite: Suite, task: SuiteTask, arm: Arm, own: Overrides, baseline: Arm
     given = {key for key in overrides if key.startswith(("agent.", "buffer."))}
     optional = frozenset(".".join(key.split(".")[:2]) for key in given - arm.overrides.keys())
     config = configure(list(overrides.values()), sweep_keys=optional).config
-    period = max((config.steps + config.offline_updates) // _EVALUATIONS, 1)
+    period = max(config.last_step // _EVALUATIONS, 1)
     more = keyed([f"steps={config.steps}", f"eval.every={period}", f"log.every={period}"])
     for part in class_name(config.buffer).split("+"):
         more |= suite.buffers.get(part, {})
@@ -211,7 +216,7 @@ def _check_task(cell: ArmOnTask, baseline: ArmOnTask | None) -> None:
     config, name = cell.config, cell.task.name
     if config.env.id is None:
         raise HarnessError(f"The task {name} has no env to evaluate on. Add env=NAME, or use report.")
-    if not 0 < config.eval.every < config.steps + config.offline_updates:
+    if not 0 < config.eval.every < config.last_step:
         raise HarnessError(
             f"compare measures a curve, so eval.every must be above 0 and below steps on {name}."
         )

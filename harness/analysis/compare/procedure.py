@@ -65,7 +65,10 @@ def confirm(
             ]
             for (arm, task), count in seeds.items()
         }
-        later = sum(plan.sizes[-1] - count for count in seeds.values())
+        later = sum(
+            (plan.sizes[-1] - count) * plan.cells[arm][task].config.last_step
+            for (arm, task), count in seeds.items()
+        )
         stage = f"Seeds up to {max(seeds.values(), default=0)} of {plan.sizes[-1]}"
         cache.finish([block for row in blocks.values() for block in row], stage, later)
 

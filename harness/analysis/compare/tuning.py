@@ -128,9 +128,9 @@ def _trials(cell: ArmOnTask, runs: Mapping[Candidate, list[RunRecord]]) -> Itera
 
 
 def tune(plan: ComparisonPlan, arms: Sequence[Arm], cache: BlockCache, out: Path) -> dict[Arm, Tuning]:
-    later, found = plan.sizes[-1] * sum(map(len, plan.cells.values())), dict.fromkeys(arms, Tuning())
+    found = dict.fromkeys(arms, Tuning())
 
-    def run(what: str, wanted: Mapping[Arm, list[Candidate]]) -> None:
+    def run(what: str, wanted: Mapping[Arm, list[Candidate]], later: int) -> None:
         blocks = {
             (arm, cell): {each: cell.block(out, each, None) for each in candidates}
             for arm, candidates in wanted.items()
@@ -148,7 +148,13 @@ def tune(plan: ComparisonPlan, arms: Sequence[Arm], cache: BlockCache, out: Path
 
     searches = {arm: plan.searches[arm] for arm in arms}
     usual = {arm: [Candidate(1, lines) for lines in search.settings] for arm, search in searches.items()}
-    run("keys", {arm: candidates for arm, candidates in usual.items() if candidates[1:]})
+    keys = {arm: candidates for arm, candidates in usual.items() if candidates[1:]}
+    fresh_steps = plan.sizes[-1] * sum(map(plan.steps, plan.arms))
+    rate_steps = sum(
+        (search.size - len(keys.get(arm, ()))) * plan.seeds * plan.steps(arm)
+        for arm, search in searches.items()
+    )
+    run("keys", keys, rate_steps + fresh_steps)
     run(
         "rates",
         {
@@ -156,5 +162,6 @@ def tune(plan: ComparisonPlan, arms: Sequence[Arm], cache: BlockCache, out: Path
             for arm, search in searches.items()
             if search.factors[1:]
         },
+        fresh_steps,
     )
     return found
