@@ -118,11 +118,14 @@ def breakout(args: argparse.Namespace) -> None:
     shared = f"{BREAKOUT} steps={args.steps} agent.epsilon.fraction={min(105_000 / args.steps, 1)}"
     per = f"buffer.eps=1e-5 buffer.beta_end={min(0.4 + 0.6 * args.steps / 5e6, 1)}"
     _row("buffer", "training return in the last 5,000 steps")
+    last = {}
     for name, keys in (("uniform", ""), ("prioritized", per)):
         folder, overrides = f"breakout-{args.steps}/{name}", f"{shared} buffer={name} {keys}"
         found = _train(args, folder, overrides, args.seeds or 5)
-        last = {run.seed: run.metrics["train/return"].y[-1] for run in found}
-        _row(name, text.interval(stats.mean([last])))
+        last[name] = [{run.seed: run.metrics["train/return"].y[-1] for run in found}]
+        _row(name, text.interval(stats.mean(last[name])))
+    paired = stats.t_test(last["prioritized"], last["uniform"], priors=[0])
+    _row("difference", text.interval(paired.interval, text.signed))
 
 
 def _train(args: argparse.Namespace, name: str, overrides: str, seeds: int) -> Sequence[RunRecord]:
