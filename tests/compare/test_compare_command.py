@@ -154,14 +154,14 @@ def test_an_arm_that_lacks_a_hard_task_is_not_ranked_above_those_that_beat_it(wo
 
     def pairs(file, *arms):
         [shown] = command.compare(["uniform", *arms, "seeds=2"], file, budget=1, jobs=1).standings.values()
-        return shown[["arm", "score", "against"]].to_numpy().tolist()
+        return shown.filter(["arm", "score", "against"]).to_numpy().tolist()
 
     assert pairs("two.yaml", "ere", "hindsight", "prioritized") == [
         ["prioritized", "0.40", "ere"],
         ["prioritized", "0.40", "hindsight"],
         ["hindsight", "-", "ere"],
     ]
-    assert pairs("two.yaml", "ere", "hindsight") == [["hindsight", "-", "ere"]]
+    assert pairs("two.yaml", "ere", "hindsight") == [["hindsight", "ere"]]
     assert pairs("one.yaml", "ere", "hindsight") == [["hindsight", "0.60", "ere"]]
 
 
@@ -229,13 +229,14 @@ def test_the_league_trains_only_the_new_arm_and_only_while_its_results_hold(
     line = "compare episodic --league --suite tiny --jobs 1 --out out"
     code, said = cli(line)
     assert code == 0, said
-    assert "the CPU time" not in said
+    assert "CPU time" not in said  # not even between the two shipped arms
     assert [folder.name for folder in Path("out/runs").iterdir()] == ["episodic"]
     pairs = [(row["arm"], row["against"]) for row in table("out/pairs.csv") if row["task"] == "all"]
     assert pairs == [("episodic", "uniform"), ("prioritized", "uniform"), ("episodic", "prioritized")]
     trained = [scores.area(runs.read(folder)) for folder in Path("made/runs/prioritized").glob("*/*/seed-*")]
     assert float(table("out/results.csv")[-1]["mean"]) == pytest.approx(np.mean(trained))
 
+    assert "x the CPU time" in cli("compare uniform episodic --league --suite tiny --jobs 1 --out timed")[1]
     assert "put buffer.alpha in an arm" in cli(f"{line} buffer.alpha=0.5")[1]
     assert "train.gamma is 0.5 on chain, and was 0.99" in cli(f"{line} train.gamma=0.5")[1]
     monkeypatch.setattr(dqn, "td_loss", lambda error, _: 0.505 * error.square())  # Huber's, but for 1%

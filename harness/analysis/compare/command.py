@@ -25,6 +25,7 @@ from harness.analysis.report import comparison
 from harness.analysis.report.command import PROGRAM
 from harness.analysis.report.document import Report, show_table, terminal
 from harness.analysis.report.outputs import OutputFolder
+from harness.analysis.report.results import without_blank_columns
 from harness.analysis.report.text import printable
 from harness.analysis.report.verdicts import Verdict
 from harness.config.launch import cores, require_engines
@@ -166,4 +167,4 @@ def _shown(report: Report, verdict: Verdict) -> pd.DataFrame:
             )
         row |= {"difference": found.shown_difference, "verdict": found.outcome, "seeds": str(found.seeds)}
         rows.append(row | {"CPU time": found.shown_time})
-    return pd.DataFrame(rows)
+    return without_blank_columns(pd.DataFrame(rows))

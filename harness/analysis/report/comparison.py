@@ -13,7 +13,7 @@ from harness.analysis.report import outputs, runs
 from harness.analysis.report.analysis import Analysis, Sensitivity
 from harness.analysis.report.groups import Group
 from harness.analysis.report.runs import Curve, RunRecord
-from harness.analysis.report.scores import Measure, Scale, median, scorers
+from harness.analysis.report.scores import Measure, Scale, scorers
 from harness.errors import HarnessError
 
 FILE = "comparison.json"
@@ -22,13 +22,15 @@ _SUMMARY = ("steps", "updates", "cpu", "group", "versions")
 
 
 class ShippedRuns(pydantic.BaseModel):
-    """What the package keeps of one arm's runs on one task."""
+    """What the package keeps of one arm's runs on one task.
+
+    CPU times are left out: arms are made on different days, and a machine's speed drifts.
+    """
 
     config: dict[str, Any]  # by dotted key, with the first seed
     summary: dict[str, Any]  # what the runs have in common
     steps: list[int]  # of the evaluations
     returns: list[list[float] | None]  # by seed. None is a failed run
-    seconds: float  # the median CPU time
 
     @classmethod
     def of(cls, found: Sequence[RunRecord]) -> ShippedRuns:
@@ -41,7 +43,6 @@ class ShippedRuns(pydantic.BaseModel):
             returns=[
                 None if run.failed else [float(f"{y:.4g}") for y in run.metrics[_TAG].y] for run in found
             ],
-            seconds=round(median(run.seconds for run in finished), 4),
         )
 
     def records(self, folder: Path) -> Iterator[RunRecord]:
@@ -49,12 +50,8 @@ class ShippedRuns(pydantic.BaseModel):
         for seed, returns in enumerate(self.returns, self.config["seed"]):
             run = RunRecord(folder / f"seed-{seed}", "failed", config=self.config | {"seed": seed})
             if returns:
-                run.status, run.summary = (
-                    "finished",
-                    self.summary | {"final_return": returns[-1], "shipped": True},
-                )
-                cpu = Curve(steps[-1:], np.array([self.seconds]))
-                run.metrics = {_TAG: Curve(steps, np.array(returns)), "time/cpu": cpu}
+                run.status, run.summary = "finished", self.summary | {"final_return": returns[-1]}
+                run.metrics = {_TAG: Curve(steps, np.array(returns))}
             yield run
 
 

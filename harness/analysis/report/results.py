@@ -164,7 +164,12 @@ def shown_results(analysis: Analysis, table: pd.DataFrame, env: str) -> pd.DataF
     }
     rows = table[table["env"] == env].to_dict("records")
     shown = pd.DataFrame([{name: cell(row) for name, cell in columns.items()} for row in rows])
-    return shown.loc[:, (shown != text.BLANK).any() | (shown.columns == "group")]
+    return without_blank_columns(shown)
+
+
+def without_blank_columns(shown: pd.DataFrame) -> pd.DataFrame:
+    """The first column names the rows, and always stays."""
+    return shown.loc[:, (shown != text.BLANK).any() | (shown.columns == shown.columns[0])]
 
 
 def shown_verdicts(analysis: Analysis, verdicts: Collection[Verdict]) -> pd.DataFrame:
@@ -189,7 +194,7 @@ def shown_verdicts(analysis: Analysis, verdicts: Collection[Verdict]) -> pd.Data
         for outcome in ("better", "worse"):
             row[f"{outcome} on"] = ", ".join(e for e, own in found.by_env.items() if own.outcome == outcome)
         rows.append(row | {"CPU time": found.shown_time})
-    return pd.DataFrame(rows)
+    return without_blank_columns(pd.DataFrame(rows))
 
 
 def diagnostics(table: pd.DataFrame, env: str) -> pd.DataFrame:

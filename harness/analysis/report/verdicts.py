@@ -48,7 +48,7 @@ class Verdict:
     def shown_time(self) -> str:
         """CPU times compare only on one machine, and where equally many seeds shared each process."""
         runs = [run for side in (self.group, self.baseline) for env in self.envs for run in side.scored(env)]
-        machines = {(str(run.summary.get("cpu")), "shipped" in run.summary) for run in runs}
+        machines = {str(run.summary.get("cpu")) for run in runs}
         alike = len(machines) == 1 and self.ratio("seeds_in_process") == 1
         ratio = self.ratio("seconds") if alike else math.nan
         return text.BLANK if math.isnan(ratio) else f"{ratio:.1f}x"
