@@ -116,6 +116,8 @@ def small(monkeypatch):
         for callback in callbacks:
             callback.every = min(callback.every, PERIOD)
 
+    for name in COMMANDS:
+        command(name)  # one that is first imported under the patches would keep them for later tests
     after(compose, "Job", lambda made: shrink(made.config))
     after(suite, "choose", one_look_at_one_task)
     after(job, "users_callbacks", call_soon)
